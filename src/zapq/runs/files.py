@@ -1,7 +1,6 @@
-"""Files that are written whole or not at all, and that tell when they are damaged."""
+"""JSON and array files that tell when they are damaged."""
 
 import json
-import os
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -11,20 +10,9 @@ import safetensors
 import safetensors.numpy
 
 from zapq.errors import UsageError
+from zapq.files import write_atomically
 
 FORMAT_VERSION = 1
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    partial = path.with_name(f"{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:

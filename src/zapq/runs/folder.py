@@ -10,6 +10,7 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from zapq.errors import UsageError
+from zapq.files import write_atomically
 from zapq.runs import files
 from zapq.runs.checkpoint import Checkpoints
 from zapq.runs.curve import draw_curve
@@ -105,7 +106,7 @@ class RunFolder:
         files.write_arrays(self.path / f"{name}.safetensors", arrays, {})
 
     def write_curve(self, rows: list[Row], title: str) -> None:
-        files.write_atomically(self.path / "curve.png", draw_curve(rows, title))
+        write_atomically(self.path / "curve.png", draw_curve(rows, title))
 
     def copy_from(self, source: "RunFolder") -> None:
         """Copy another run here, its config last, so that half a copy is never taken for a run."""

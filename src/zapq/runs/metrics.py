@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from zapq.errors import UsageError
-from zapq.runs.files import write_atomically
+from zapq.files import write_atomically
 
 Row = dict[str, float]
 """One row of metrics. NaN stands for a value that was not measured."""
