@@ -28,12 +28,12 @@ class LastLayerZap(Learner):
 
     def __init__(self, config, spaces):
         super().__init__(config, spaces)
-        self.head_weights = self.weights[self._torso_size :].numpy()
+        self.head_weights = self.weights[self.descend._torso_size :].numpy()
         self.gain = MatrixGain(len(self.head_weights), NeuralZapConfig(refresh=2_000))
         self.gain.learning_rate.fill_(config.zap_rate)
         if not config.adam_on_head:
             in_torso = len(list(self.online.torso.parameters()))
-            del self._trained[in_torso:], self._gradient_parts[in_torso:]
+            del self.descend._trained[in_torso:], self.descend._gradient_parts[in_torso:]
 
     def learn(self, block):
         lesson = super().learn(block)

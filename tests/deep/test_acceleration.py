@@ -22,7 +22,9 @@ SHORT = {"steps": 400, "learning_starts": 100, "final_episodes": 0, "eval_every"
 
 
 def atari_learner_and_block(name, device):
-    config = PRESETS[name].atari.but(device=device, precision="bfloat16", batch_size=2)
+    config = PRESETS[name].atari.but(
+        device=device, precision="bfloat16", batch_size=2, compile=True
+    )
     learner = config.make_learner(make_task("ALE/Pong-v5").spaces)
     with torch.device(device):
         frames, mask = (torch.zeros(4, 4, 84, 84, dtype=torch.uint8),), torch.ones(4, 6).bool()

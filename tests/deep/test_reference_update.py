@@ -9,6 +9,7 @@ import torch
 from torch.nn import functional
 from torch.testing import assert_close
 
+from zapq.deep.optimizers import views_like
 from zapq.envs import Actions, Observations, Spaces
 from zapq.presets import PRESETS
 from zapq.replay import Transitions
@@ -38,16 +39,17 @@ PUBLISHED = {
 
 def features(name, w, frames):
     x = (frames - 100.0) / 50 if name == "fast" else frames / 255
-    layers = iter(range(1, 10))
-    for stride in (4, 2, 1):
-        prefix = f"torso.encoders.0.{next(layers)}"
-        kernel = w[f"{prefix}.weight"]
+    for layer, stride in ((0, 4), (3, 2), (5, 1)):
+        kernel = w[f"torso.encoders.0.{layer}.weight"]
+        # Back from folded pixels to the paper's square kernels.
         if stride == 4:
-            kernel = kernel.reshape(32, 4, 4, 8, 2).permute(0, 1, 3, 4, 2).reshape(32, 4, 8, 8)
-        x = functional.conv2d(x, kernel, w[f"{prefix}.bias"], stride)
-        if name == "fast":
-            x, _ = normalised(x), next(layers)
-        x, _ = x.relu(), next(layers)
+            kernel = (
+                kernel.reshape(32, 4, 2, 4, 4, 2).permute(0, 1, 4, 2, 5, 3).reshape(32, 4, 8, 8)
+            )
+        if stride == 2:
+            kernel = kernel.reshape(64, 2, 32, 4, 2).permute(0, 2, 3, 4, 1).reshape(64, 32, 4, 4)
+        x = functional.conv2d(x, kernel, w[f"torso.encoders.0.{layer}.bias"], stride)
+        x = (normalised(x) if name == "fast" else x).relu()
     x = x.movedim(1, 3).flatten(1)
     if name == "fast":
         x = normalised(dense(w, "torso.dense.layers.0", x))
@@ -160,11 +162,12 @@ def random_batch(weighted):
     )
 
 
+@pytest.mark.parametrize("as_on_cuda", [False, True])
 @pytest.mark.parametrize("name", PUBLISHED)
-def test_one_update_matches_the_reference(name):
+def test_one_update_matches_the_reference(name, as_on_cuda):
     torch.manual_seed(0)
     config = PRESETS[name].atari.but(device="cpu", precision="float32", batch_size=BATCH)
-    learner = config.make_learner(SPACES)
+    learner = config.but(compile=as_on_cuda).make_learner(SPACES)
     learner.online.inputs[0].observe(torch.tensor([50, 150]).view(2, 1, 1, 1).expand(2, 4, 84, 84))
     for parameter in learner.target.parameters():
         parameter.data.mul_(1 + 0.5 * torch.randn(parameter.shape))
@@ -187,17 +190,45 @@ def test_one_update_matches_the_reference(name):
         assert miss <= 0.01 * step.norm() + 1e-8, key
 
 
-def test_bfloat16_gives_nearly_the_float32_gradient_of_every_layer():
+def learner_in(precision, name, **settings):
     torch.manual_seed(0)
-    learner = PRESETS["fast"].atari.but(device="cpu", precision="float32").make_learner(SPACES)
+    config = PRESETS[name].atari.but(device="cpu", precision=precision, **settings)
+    return config.make_learner(SPACES)
+
+
+@pytest.mark.parametrize("as_on_cuda", [False, True])
+@pytest.mark.parametrize("name", ["fast", "dueling"])
+def test_bfloat16_gives_nearly_the_float32_gradient_of_every_layer(name, as_on_cuda):
     # Screens are mostly background, so long sums of like terms must not stall.
+    torch.manual_seed(0)
     frames = 255 * (torch.rand(64, 4, 84, 84) < 0.01).byte()
-    learner.online.inputs[0].observe(frames)
     found = []
-    for learner.dtype in (torch.float32, torch.bfloat16):
+    for precision in ("float32", "bfloat16"):
+        learner = learner_in(precision, name, compile=as_on_cuda)
+        learner.online.inputs[0].observe(frames)
         inputs = learner.online.prepare((frames,), learner.dtype)
         loss, _ = learner.loss(inputs, torch.zeros(64).long(), torch.full((64,), 5.0), None)
-        found.append(torch.autograd.grad(loss, list(learner.online.parameters())))
+        learner.descend(loss)
+        # After one step, either optimiser's mean is a fixed share of the gradient.
+        found.append(views_like([*learner.online.parameters()], learner.optimizer.mean))
     for exact, rounded in zip(*found, strict=True):
         assert (rounded - exact).norm() <= 0.15 * exact.norm()
     assert not torch.equal(found[0][0], found[1][0])
+
+
+def test_the_rounded_weights_follow_updates_target_copies_and_restores():
+    learner = learner_in("bfloat16", "dueling", batch_size=BATCH, learning_rate=1e-2)
+    batch, start = random_batch(weighted=False), learner.snapshot()
+
+    def seen_by(someone):
+        return someone.preferences(batch.observation), someone.targets(batch)[0]
+
+    at_first = seen_by(learner)
+    learner.learn(batch)
+    learner.follow(learner.target)
+    other = learner_in("bfloat16", "dueling", batch_size=BATCH)
+    other.load_state_dict(learner.snapshot())
+    assert_close(seen_by(learner), seen_by(other), rtol=0, atol=0)
+    assert not any(map(torch.equal, seen_by(learner), at_first))
+    learner.load_state_dict(start)
+    assert_close(seen_by(learner), at_first, rtol=0, atol=0)

@@ -39,7 +39,6 @@ class DeepAgent:
         self.config = config
         self.steps = self.updates = 0
         self._spaces = task.spaces
-        self._stacked = task.stack > 1
         self._rng = stream(config.seed, "agent")
         self._exploration = RepeatedExploration(config.envs, config.longest_hold, self._rng)
         spread = config.epsilon_spread * (config.envs > 1)
@@ -146,7 +145,7 @@ class DeepAgent:
         if epsilon == 1:
             q = np.zeros((self.envs.count, self._spaces.actions.count), np.float32)
         else:
-            if self._stacked:
+            if self._spaces.observations.images:
                 observation = self.replay.current()
             else:
                 observation = tuple(upload(part, self._device) for part in self.envs.observation)

@@ -10,14 +10,15 @@ from zapq.envs import Spaces, Task
 from zapq.errors import UsageError
 from zapq.schedules import linear
 from zapq.settings import setting
-from zapq.training import Agent, AgentConfig, Policy
+from zapq.training import Agent, Policy
+from zapq.training.exploring import ExploringConfig
 
 if TYPE_CHECKING:
     from zapq.deep.learner import Learner
 
 
 @dataclass(frozen=True, kw_only=True)
-class DeepConfig(AgentConfig):
+class DeepConfig(ExploringConfig):
     FAMILY: ClassVar[str] = "deep"
     POLICY_PARTS: ClassVar[tuple[str, ...]] = ("torso", "head")
 
@@ -90,15 +91,8 @@ class DeepConfig(AgentConfig):
         0, "policies average the weights over about this long; 0 for none", unit="updates", low=0
     )
 
-    epsilon: float | None = setting(None, "a constant rate of exploration", low=0, high=1)
-    first_epsilon: float = setting(1.0, "otherwise ε falls from this", low=0, high=1)
-    final_epsilon: float = setting(0.05, "to this", low=0, high=1)
-    epsilon_steps: int = setting(10_000, "over this long", unit="steps", low=0)
     epsilon_spread: float = setting(
         0.0, "gives the envs rates from ε^(1 - spread) to ε^(1 + spread)", low=0, high=1
-    )
-    longest_hold: int = setting(
-        1, "a random action may be repeated for this long", unit="steps", low=1, high=100_000
     )
 
     precision: Literal["auto", "float32", "bfloat16"] = setting(
@@ -122,12 +116,12 @@ class DeepConfig(AgentConfig):
         if settings.get("aggregation", "mean") != "mean":
             implied["dueling"] = True
         if settings.get("epsilon") is not None:
-            implied |= {"epsilon_spread": 0.0, "longest_hold": 1}
+            implied |= {"epsilon_spread": 0.0}
         if settings.keys() & {"min_value", "max_value"}:
             implied["scale_rewards"] = False
         if "target_every" in settings:
             implied["target_rate"] = None
-        return self.but(**implied | settings)
+        return super().overridden(implied | settings)
 
     def resolved(self, task: Task) -> Self:
         from zapq.deep.hardware import fit_to_machine
@@ -155,12 +149,14 @@ class DeepConfig(AgentConfig):
         """Whether a user's code runs inside acting or learning."""
         return not all(isinstance(x, str) for x in (self.torso, self.head, self.target, self.loss))
 
+    @property
+    def shrinks_images(self) -> bool:
+        return self.torso in ("auto", "nature", "impala")
+
     def epsilon_at(self, steps: int) -> float:
         if steps < self.learning_starts:
             return 1.0
-        if self.epsilon is not None:
-            return self.epsilon
-        return linear(steps, self.first_epsilon, self.final_epsilon, self.epsilon_steps)
+        return linear(steps, *self.epsilon_schedule())
 
     def learning_rate_at(self, steps: int) -> float:
         if self.final_learning_rate is None:

@@ -64,7 +64,8 @@ def fit_to_machine(config: Config, task: Task) -> Config:
 
 
 def replay_plan(config: DeepConfig, task: Task) -> Plan:
-    return Plan(task.spaces, config.replay_size or _DEFAULT_REPLAY_SIZE, config.envs, task.stack)
+    size = config.replay_size or _DEFAULT_REPLAY_SIZE
+    return Plan(task.spaces, size, config.envs, task.stack, config.shrinks_images)
 
 
 def require_device(name: str) -> torch.device:

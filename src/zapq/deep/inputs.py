@@ -1,4 +1,4 @@
-"""From stored observations to what a torso takes: floats of a sensible size."""
+"""From the vector of an observation to what a torso takes: floats of a sensible size."""
 
 import numpy as np
 import torch
@@ -9,7 +9,8 @@ from zapq.errors import UsageError
 
 MAX_ONE_HOT_INPUTS = 100_000
 CLIP_DEVIATIONS = 10.0
-_IMAGES_OBSERVED = 64
+LEAST_DEVIATION = 1e-5
+"""As a share of the mean: what has never varied must not have its rounding error magnified."""
 
 
 class Standardizer(nn.Module):
@@ -39,31 +40,11 @@ class Standardizer(nn.Module):
         self.variance.lerp_(variance + (1 - share) * (mean - self.mean) ** 2, share)
         self.mean.lerp_(mean, share)
         self.shift.copy_(self.mean)
-        # An element that has never varied must not have its rounding error magnified.
-        deviation = self.deviation().maximum(1e-5 * self.mean.abs())
+        deviation = self.deviation()
         self.gain.copy_(torch.where(deviation > 1e-30, 1 / deviation, 1.0))
 
     def deviation(self) -> Tensor:
-        return self.variance.sqrt()
-
-
-class PixelStandardizer(Standardizer):
-    """Subtracts the mean image, so that what moves stands out from the background.
-
-    All pixels share one scale, the largest deviation, so a thing looks the same wherever it is.
-    """
-
-    def standardized(self, x: Tensor, dtype: torch.dtype) -> Tensor:
-        if x.dtype != torch.uint8:
-            return self.forward(x).to(dtype)
-        # Differences of whole numbers up to 255 are exact in bfloat16 too.
-        return x.to(dtype).sub_(self.shift.round().to(dtype)).mul_(self.gain.to(dtype))
-
-    def observe(self, x: Tensor) -> None:
-        super().observe(x[:_IMAGES_OBSERVED])
-
-    def deviation(self) -> Tensor:
-        return self.variance.max().sqrt()
+        return self.variance.sqrt().maximum(LEAST_DEVIATION * self.mean.abs())
 
 
 class VectorInput(nn.Module):
@@ -111,28 +92,3 @@ class VectorInput(nn.Module):
 
     def _numbers(self, x: Tensor) -> Tensor:
         return x[:, self.numbers] if self.one_hot_size else x
-
-
-class ImageInput(nn.Module):
-    """Standardised if asked; otherwise bytes are brought to the range 0 to 1."""
-
-    def __init__(self, shape: tuple[int, int, int], standardize: bool) -> None:
-        super().__init__()
-        self.shape = shape
-        self.standardizer = PixelStandardizer(shape) if standardize else None
-
-    def forward(self, x: Tensor, dtype: torch.dtype) -> Tensor:
-        if self.standardizer is not None:
-            return self.standardizer.standardized(x, dtype)
-        return x.to(dtype).mul_(1 / 255) if x.dtype == torch.uint8 else x.to(dtype)
-
-    def observe(self, x: Tensor) -> None:
-        if self.standardizer is not None:
-            self.standardizer.observe(x)
-
-
-def make_inputs(observations: Observations, standardize: bool) -> nn.ModuleList:
-    """One module for each part of an observation."""
-    vector = [VectorInput(observations, standardize)] if observations.vector_size else []
-    images = [ImageInput(leaf.image_shape, standardize) for leaf in observations.images]
-    return nn.ModuleList([*vector, *images])

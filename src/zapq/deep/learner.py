@@ -11,12 +11,15 @@ import torch
 from torch import Tensor, nn
 
 from zapq.deep.config import DeepConfig
+from zapq.deep.descent import Descent, OnePassDescent
 from zapq.deep.losses import LOSSES, Loss
-from zapq.deep.network import Network
-from zapq.deep.optimizers import OPTIMIZERS, flatten, views_like
+from zapq.deep.network import Network, rounded_copy, trainable
+from zapq.deep.optimizers import OPTIMIZERS, flatten
 from zapq.deep.targets import Greedy, Munchausen, Target, Values, sarsa
 from zapq.envs import Spaces
 from zapq.replay import Transitions
+
+_WEIGHTS_WORTH_NUMBA = 500_000
 
 
 class Learner(nn.Module):
@@ -35,12 +38,8 @@ class Learner(nn.Module):
         self.online = Network(config, spaces).to(self.device)
         self.target = self._follower()
         self.average = self._follower() if config.average_updates else None
-        self._weights = {network: flatten(_trainable(network)) for network in self.networks}
+        self._weights = {network: flatten(trainable(network)) for network in self.networks}
         self.weights = self._weights[self.online]
-        self._trained = _trainable(self.online)
-        self._gradient = torch.zeros_like(self.weights)
-        self._gradient_parts = views_like(self._trained, self._gradient)
-        self._torso_size = sum(parameter.numel() for parameter in _trainable(self.online.torso))
         for follower in self.networks[1:]:
             # A user's dropout or batch statistics belong to the online network alone.
             follower.requires_grad_(False).torso.eval()
@@ -49,6 +48,20 @@ class Learner(nn.Module):
         self.register_buffer("epsilon", torch.zeros((), device=self.device))
         self.set_schedules(0)
 
+        large = len(self.weights) >= _WEIGHTS_WORTH_NUMBA
+        one_pass = large and self.device.type == "cpu" and not config.compile
+        rounded = one_pass and self.dtype == torch.bfloat16 and not config.has_own_arithmetic
+        self._running = {
+            network: rounded_copy(network) if rounded else network
+            for network in (self.online, self.target)
+        }
+        """Each network as it is run."""
+        for part in self.online.inputs:
+            part.one_pass = one_pass
+        self.descend = (OnePassDescent if one_pass else Descent)(
+            config, self._running[self.online], self.weights, self.optimizer
+        )
+
     @property
     def networks(self) -> list[Network]:
         return [net for net in (self.online, self.target, self.average) if net is not None]
@@ -56,8 +69,9 @@ class Learner(nn.Module):
     def preferences(self, observation: tuple[Tensor, ...]) -> Tensor:
         """[B, A] numbers that rank the actions."""
         with torch.no_grad(), self._mixed_precision():
-            features = self._features_for_acting(self.online.prepare(observation, self.dtype))
-            return self.online.head.preferences(features).float()
+            online = self._running[self.online]
+            features = self._features_for_acting(online.prepare(observation, self.dtype))
+            return online.head.preferences(features).float()
 
     def learn(self, block: Transitions) -> tuple[Tensor, Tensor]:
         """One update for each batch of `block`; returns their losses, and every sample's error.
@@ -75,7 +89,7 @@ class Learner(nn.Module):
                 targets[rows],
                 None if block.weight is None else block.weight[rows],
             )
-            self._descend(loss)
+            self.descend(loss)
             losses.append(loss.detach())
             errors.append(error)
         self._follow_softly(len(losses))
@@ -83,7 +97,7 @@ class Learner(nn.Module):
 
     def targets(self, batch: Transitions) -> tuple[Tensor, Any]:
         """The targets, and the torso's inputs for the states that they belong to."""
-        online, target = self.online, self.target
+        online, target = self._running.values()
         with torch.no_grad():
             inputs = online.prepare(batch.observation, self.dtype)
             next_inputs = online.prepare(batch.next_observation, self.dtype)
@@ -108,14 +122,16 @@ class Learner(nn.Module):
     def loss(
         self, inputs: Any, action: Tensor, targets: Tensor, weight: Tensor | None
     ) -> tuple[Tensor, Tensor]:
+        online = self._running[self.online]
         with self._mixed_precision():
-            features = self.online.torso.forward(inputs)
-            losses, errors = self.online.head.losses(features, action, targets, self.penalty)
+            features = online.torso.forward(inputs)
+            losses, errors = online.head.losses(features, action, targets, self.penalty)
         return (losses if weight is None else losses * weight).mean(), errors
 
     def follow(self, follower: Network, share: float = 1.0) -> None:
         """Move the target or the average `share` of the way to the online network."""
         self._weights[follower].lerp_(self.weights, share)
+        self._refresh(follower)
         if not isinstance(self.config.torso, str):
             for theirs, ours in zip(
                 follower.torso.buffers(), self.online.torso.buffers(), strict=True
@@ -125,6 +141,12 @@ class Learner(nn.Module):
     def snapshot(self) -> dict[str, Tensor]:
         """A copy of all that it has learned, which `load_state_dict` puts back in place."""
         return {name: value.clone() for name, value in self.state_dict().items()}
+
+    def load_state_dict(self, *arguments: Any, **options: Any) -> Any:
+        result = super().load_state_dict(*arguments, **options)
+        for network in self._running:
+            self._refresh(network)
+        return result
 
     def set_schedules(self, steps: int) -> None:
         self.optimizer.learning_rate.fill_(self.config.learning_rate_at(steps))
@@ -143,19 +165,13 @@ class Learner(nn.Module):
         if self.average is not None:
             self.follow(self.average, 1 - (1 - 1 / self.config.average_updates) ** updates)
 
-    def _descend(self, loss: Tensor) -> None:
-        gradient, config = self._gradient, self.config
-        parts = torch.autograd.grad(loss, self._trained, materialize_grads=True)
-        with torch.no_grad():
-            torch._foreach_copy_(self._gradient_parts, parts)
-        if config.torso_gradient_scale != 1:
-            gradient[: self._torso_size].mul_(config.torso_gradient_scale)
-        if config.max_gradient_norm:
-            gradient.mul_((config.max_gradient_norm / gradient.dot(gradient).sqrt()).clamp_(max=1))
-        self.optimizer.step(self.weights, gradient)
+    def _refresh(self, network: Network) -> None:
+        if (running := self._running.get(network, network)) is not network:
+            with torch.no_grad():
+                torch._foreach_copy_([*running.parameters()], [*network.parameters()])
 
     def _features_for_acting(self, inputs: Any) -> Tensor:
-        torso = self.online.torso
+        torso = self._running[self.online].torso
         if isinstance(self.config.torso, str):
             return torso.forward(inputs)
         features = torso.eval()(inputs)
@@ -171,10 +187,6 @@ class Learner(nn.Module):
         if self.dtype == torch.float32:
             return nullcontext()
         return torch.autocast(self.device.type, self.dtype, cache_enabled=False)
-
-
-def _trainable(module: nn.Module) -> list[nn.Parameter]:
-    return [parameter for parameter in module.parameters() if parameter.requires_grad]
 
 
 def _make_loss(config: DeepConfig) -> Loss:

@@ -10,17 +10,11 @@ from torch import Tensor, nn
 from zapq.deep import torsos
 from zapq.deep.config import DeepConfig
 from zapq.deep.heads import Categorical, Head, ImplicitQuantile, Quantile
-from zapq.deep.inputs import make_inputs
+from zapq.deep.images import ImageInput
+from zapq.deep.inputs import VectorInput
 from zapq.deep.streams import Streams, StreamShape
-from zapq.envs import Spaces
+from zapq.envs import Observations, Spaces
 from zapq.errors import UsageError
-
-_ENCODERS = {
-    "auto": torsos.nature,
-    "nature": torsos.nature,
-    "impala": torsos.impala,
-    "mlp": torsos.pixels,
-}
 
 
 class Network(nn.Module):
@@ -29,9 +23,9 @@ class Network(nn.Module):
 
     def __init__(self, config: DeepConfig, spaces: Spaces) -> None:
         super().__init__()
-        self.inputs: Any = make_inputs(spaces.observations, config.standardize)
+        self.inputs: Any = _make_inputs(config, spaces.observations)
         shapes: list[Any] = [part.shape for part in self.inputs]
-        self.torso = _make_torso(config, shapes)
+        self.torso = _make_torso(config, self.inputs)
         features = self._blank_features(shapes)
         self.head = _make_head(config, features.shape[1], spaces.actions.count)
         self.register_buffer("value_scale", torch.ones(()))
@@ -70,15 +64,51 @@ class Network(nn.Module):
         return features.detach()
 
 
-def _make_torso(config: DeepConfig, shapes: list[torsos.Shape]) -> nn.Module:
+def trainable(module: nn.Module) -> list[nn.Parameter]:
+    return [parameter for parameter in module.parameters() if parameter.requires_grad]
+
+
+def rounded_copy(network: Network) -> Network:
+    """`network` with its hidden layers' weights in bfloat16, and all else shared with it.
+
+    Otherwise every pass would round them anew, and every gradient be widened again.
+    """
+    shared: dict[int, Any] = {id(x): x for x in (network.inputs, *network.buffers())}
+    for name, x in network.named_parameters():
+        hidden = x.ndim > 1 and ".output." not in name
+        shared[id(x)] = nn.Parameter(x.detach().bfloat16(), x.requires_grad) if hidden else x
+    copy = deepcopy(network, shared)
+    for module in copy.modules():
+        if isinstance(module, torsos.NormedReLU):
+            module.one_pass = True
+    return copy
+
+
+def _make_inputs(config: DeepConfig, observations: Observations) -> nn.ModuleList:
+    """One module for each part of an observation."""
+    vector = [VectorInput(observations, config.standardize)] if observations.vector_size else []
+    return nn.ModuleList([*vector, *(ImageInput(leaf, config) for leaf in observations.images)])
+
+
+def _make_torso(config: DeepConfig, inputs: Any) -> nn.Module:
+    shapes = [part.shape for part in inputs]
     if isinstance(config.torso, nn.Module):
         return deepcopy(config.torso).cpu()
     if not isinstance(config.torso, str):
         return _own_module("torso", config.torso, shapes[0] if len(shapes) == 1 else tuple(shapes))
     if [len(shape) for shape in shapes] == [1]:
         return torsos.MLP(shapes[0][0], config.hidden, config.layer_norm)
-    torso = torsos.Combined(shapes, _ENCODERS[config.torso], config.hidden, config.layer_norm)
+    encoders = [_make_encoder(config, part) for part in inputs]
+    torso = torsos.Combined(shapes, encoders, config.hidden, config.layer_norm)
     return torso.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def _make_encoder(config: DeepConfig, part: Any) -> nn.Module:
+    if len(part.shape) == 1 or config.torso == "mlp":
+        return nn.Flatten()
+    if config.torso == "impala":
+        return torsos.impala(part.shape, config.layer_norm)
+    return (torsos.nature if part.folds else torsos.fine)(part.shape, config.layer_norm)
 
 
 def _make_head(config: DeepConfig, features: int, actions: int) -> Head:

@@ -1,12 +1,13 @@
 """Optimisers on one flat vector of weights. Their state is tensors, so CUDA can capture them."""
 
-from collections.abc import Callable
-from functools import partial
 from itertools import accumulate
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
+
+ADAM_DECAYS = 0.9, 0.999
+RMSPROP_DECAY = 0.95
 
 
 def flatten(parameters: list[nn.Parameter]) -> Tensor:
@@ -62,8 +63,8 @@ class Adam(Optimizer):
             [],
             [self.count],
             lr=self.learning_rate,
-            beta1=0.9,
-            beta2=0.999,
+            beta1=ADAM_DECAYS[0],
+            beta2=ADAM_DECAYS[1],
             weight_decay=0.0,
             eps=self.epsilon,
             amsgrad=False,
@@ -74,25 +75,27 @@ class Adam(Optimizer):
 class CentredRMSProp(Optimizer):
     """The DQN paper's, with ε inside the root, which no setting of PyTorch's matches."""
 
-    def __init__(self, size: int, epsilon: float) -> None:
-        from zapq.deep import rmsprop  # Numba is slow to import, and Adam has no need of it.
-
-        super().__init__(size, epsilon)
-        self._rule = partial(rmsprop.centred_step, decay=rmsprop.DECAY, sqrt=torch.sqrt)
-        rmsprop.use_threads(torch.get_num_threads())
-        self._fused: Callable[..., None] = rmsprop.descend_in_one_pass
-
     def step(self, weights: Tensor, gradient: Tensor) -> None:
-        if weights.is_cpu and not torch.compiler.is_compiling():
-            arrays = (x.numpy() for x in (weights, gradient, self.mean, self.spread))
-            self._fused(*arrays, self.learning_rate.numpy()[()], np.float32(self.epsilon))
-            return
-        step, mean, variance = self._rule(
-            gradient, self.mean, self.spread, self.learning_rate, self.epsilon
+        rate, decay = self.learning_rate, RMSPROP_DECAY
+        step, mean, variance = centred_step(
+            gradient, self.mean, self.spread, rate, self.epsilon, decay, torch.sqrt
         )
         weights.sub_(step)
         self.mean.copy_(mean)
         self.spread.copy_(variance)
+
+
+def centred_step(
+    gradient: Any, mean: Any, variance: Any, rate: Any, epsilon: Any, decay: Any, sqrt: Any
+) -> tuple[Any, Any, Any]:
+    """The step, g / sqrt(v - m² + ε), and the new m and v - m², for tensors or single numbers.
+
+    v - m² has its own recursion, which rounding cannot take below zero.
+    """
+    surprise = gradient - mean
+    remainder = surprise * decay
+    variance = variance * decay + (surprise - remainder) * remainder
+    return rate * gradient / sqrt(variance + epsilon), gradient - remainder, variance
 
 
 OPTIMIZERS = {"adam": Adam, "rmsprop": CentredRMSProp}

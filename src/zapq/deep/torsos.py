@@ -5,7 +5,7 @@ them, vector first, where the observation has several parts.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise, zip_longest
 from typing import Any
 
@@ -14,9 +14,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 Shape = tuple[int, ...]
-
-_LEAST_NATURE_SIDE = 48
-_MOST_SIDE = 128
 
 
 class MLP(nn.Module):
@@ -49,21 +46,25 @@ class ChannelNorm(nn.LayerNorm):
         return super().forward(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
 
 
-class FoldColumns(nn.Module):
-    """Folds every 4 columns into channels: [B, C, H, W] to [B, 4 C, H, W/4], channels last.
+class NormedReLU(ChannelNorm):
+    one_pass = False
+    """Whether to use a CPU kernel."""
 
-    An 8 × 2 convolution of this is an 8 × 8 convolution of stride 4, in a much faster layout.
-    """
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.one_pass:
+            return super().forward(x).relu()
+        from zapq.deep import kernels
+
+        return kernels.NormedReLU.apply(x, self.eps)
+
+
+class PairColumns(nn.Module):
+    """[B, C, H, W] to [B, 2 C, H, W/2], which in channels-last order moves no memory."""
 
     def forward(self, x: Tensor) -> Tensor:
         _, channels, height, width = x.shape
-        if torch.compiler.is_compiling() or torch.jit.is_tracing():
-            folded = x.reshape(-1, channels, height, width // 4, 4).permute(0, 2, 3, 1, 4)
-        else:
-            # Moving four pixels as one wide number is several times faster than one at a time.
-            wide = x.contiguous().view(torch.int64 if x.itemsize == 2 else torch.complex128)
-            folded = wide.permute(0, 2, 3, 1).contiguous().view(-1).view(x.dtype)
-        return folded.reshape(-1, height, width // 4, 4 * channels).permute(0, 3, 1, 2)
+        pairs = x.permute(0, 2, 3, 1).reshape(-1, height, width // 2, 2 * channels)
+        return pairs.permute(0, 3, 1, 2)
 
 
 class Flatten(nn.Module):
@@ -74,25 +75,32 @@ class Flatten(nn.Module):
 
 
 def nature(shape: Shape, layer_norm: bool) -> nn.Module:
-    """The convolutions of Mnih et al. (2015); finer ones for images too small for those."""
-    shrink, (channels, height, width) = _shrinker(shape)
-    if min(height, width) < _LEAST_NATURE_SIDE:
-        convolutions = [nn.Conv2d(channels, 16, 3, padding=1)]
-        while height * width > 36:
-            convolutions.append(nn.Conv2d(convolutions[-1].out_channels, 32, 3, 2, padding=1))
-            height, width = math.ceil(height / 2), math.ceil(width / 2)
-        layers = shrink
-    else:
-        convolutions = [nn.Conv2d(4 * channels, 32, (8, 2), (4, 1)), nn.Conv2d(32, 64, 4, 2)]
-        convolutions.append(nn.Conv2d(64, 64, 3))
-        # Unpadded, these strides would ignore the last rows and columns of most sizes.
-        padding = (0, (4 - width) % 8, 0, (4 - height) % 8)
-        layers = [*shrink, *[nn.ZeroPad2d(padding)] * any(padding), FoldColumns()]
-    for convolution in convolutions:
-        norm = [ChannelNorm(convolution.out_channels)] * layer_norm
-        # The norm returns a view, and autograd makes several copies of a view changed in place.
-        layers += [convolution, *norm, nn.ReLU(inplace=not layer_norm)]
+    """The convolutions of Mnih et al. (2015), on an image that `images.fold` has folded.
+
+    They are the paper's 8 × 8 of stride 4, 4 × 4 of stride 2 and 3 × 3, with neighbouring pixels
+    counted as channels: convolutions over few channels learn at half the speed.
+    """
+    return nn.Sequential(
+        *_activated(nn.Conv2d(shape[0], 32, (4, 2), (2, 1)), layer_norm),
+        PairColumns(),
+        *_activated(nn.Conv2d(64, 64, (4, 2), (2, 1)), layer_norm),
+        *_activated(nn.Conv2d(64, 64, 3), layer_norm),
+        Flatten(),
+    )
+
+
+def fine(shape: Shape, layer_norm: bool) -> nn.Module:
+    """3 × 3 convolutions, for images too small for `nature`."""
+    channels, height, width = shape
+    layers, channels = _activated(nn.Conv2d(channels, 16, 3, padding=1), layer_norm), 16
+    while height * width > 36:
+        layers += _activated(nn.Conv2d(channels, 32, 3, 2, padding=1), layer_norm)
+        channels, height, width = 32, math.ceil(height / 2), math.ceil(width / 2)
     return nn.Sequential(*layers, Flatten())
+
+
+def _activated(convolution: nn.Conv2d, layer_norm: bool) -> list[nn.Module]:
+    return [convolution, NormedReLU(convolution.out_channels) if layer_norm else nn.ReLU(True)]
 
 
 class Residual(nn.Module):
@@ -106,16 +114,11 @@ class Residual(nn.Module):
 
 def impala(shape: Shape, layer_norm: bool) -> nn.Module:
     """The 15-layer residual network of Espeholt et al. (2018)."""
-    layers, (channels, _, _) = _shrinker(shape)
-    for inputs, outputs in pairwise((channels, 16, 32, 32)):
+    layers: list[nn.Module] = []
+    for inputs, outputs in pairwise((shape[0], 16, 32, 32)):
         layers += [nn.Conv2d(inputs, outputs, 3, padding=1), nn.MaxPool2d(3, 2, padding=1)]
         layers += [*[ChannelNorm(outputs)] * layer_norm, Residual(outputs), Residual(outputs)]
     return nn.Sequential(*layers, nn.ReLU(), Flatten())
-
-
-def pixels(shape: Shape, layer_norm: bool) -> nn.Module:
-    """No convolutions: every pixel is an input of the dense layers."""
-    return nn.Flatten()
 
 
 class Combined(nn.Module):
@@ -124,14 +127,12 @@ class Combined(nn.Module):
     def __init__(
         self,
         shapes: Sequence[Shape],
-        encoder: Callable[[Shape, bool], nn.Module],
+        encoders: Sequence[nn.Module],
         hidden: Sequence[int],
         layer_norm: bool,
     ) -> None:
         super().__init__()
-        self.encoders = nn.ModuleList(
-            nn.Identity() if len(shape) == 1 else encoder(shape, layer_norm) for shape in shapes
-        )
+        self.encoders = nn.ModuleList(encoders)
         blank = tuple(torch.zeros(1, *shape) for shape in shapes)
         self.dense = MLP(self._encode(blank).shape[1], hidden, layer_norm)
 
@@ -141,13 +142,3 @@ class Combined(nn.Module):
     def _encode(self, parts: tuple[Tensor, ...]) -> Tensor:
         features = [encoder(part) for encoder, part in zip(self.encoders, parts, strict=True)]
         return torch.cat(features, dim=1) if len(features) > 1 else features[0]
-
-
-def _shrinker(shape: Shape) -> tuple[list[nn.Module], Shape]:
-    """Layers that average a large image down, so that the dense layer stays a sensible size."""
-    channels, *sides = shape
-    down, across = (math.ceil(side / _MOST_SIDE) for side in sides)
-    if down == across == 1:
-        return [], shape
-    pool = nn.AvgPool2d((down, across), ceil_mode=True)
-    return [pool], (channels, math.ceil(sides[0] / down), math.ceil(sides[1] / across))

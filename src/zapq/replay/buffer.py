@@ -11,6 +11,7 @@ from torch import Tensor
 from zapq.envs import Observation, Spaces, Step
 from zapq.replay.frames import Frames, upload
 from zapq.replay.samplers import Sampler
+from zapq.replay.shrinking import shrunk_shape
 from zapq.state import Rows, State
 
 NO_FRAME = NO_ACTION = -1
@@ -43,6 +44,7 @@ class Plan:
     size: int
     envs: int
     stack: int = 1
+    shrinks_images: bool = False
 
     @property
     def capacity(self) -> int:
@@ -50,7 +52,7 @@ class Plan:
 
     @property
     def parts(self) -> list[tuple[tuple[int, ...], type]]:
-        parts = self.spaces.observations.parts
+        parts = [self._stored(*part) for part in self.spaces.observations.parts]
         frames = [((shape[0] // self.stack, *shape[1:]), dtype) for shape, dtype in parts]
         return frames + [((self.spaces.actions.count,), np.bool_)] * self.spaces.masked
 
@@ -68,6 +70,12 @@ class Plan:
     @property
     def total_bytes(self) -> int:
         return self.frame_capacity * self.frame_bytes + self.capacity * (8 * self.stack + 16)
+
+    def _stored(self, shape: tuple[int, ...], dtype: type) -> tuple[tuple[int, ...], type]:
+        if not (self.shrinks_images and len(shape) == 3) or shrunk_shape(shape) == shape:
+            return shape, dtype
+        # Rounding the means to bytes would erase a faint dot.
+        return shrunk_shape(shape), np.float16 if dtype == np.uint8 else dtype
 
 
 class Replay:

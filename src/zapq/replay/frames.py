@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from zapq.replay.shrinking import shrink
 from zapq.state import Rows, State
 
 
@@ -43,7 +44,9 @@ class Frames:
     def append(self, parts: Sequence[np.ndarray]) -> np.ndarray:
         """Store a batch of frames and return their numbers."""
         for store, part in zip(self._stores, parts, strict=True):
-            self._write(store, self.end, part)
+            frames = upload(part, self._device)
+            fits = frames.shape[1:] == store.shape[1:]
+            self._write(store, self.end, frames if fits else shrink(frames))
         first, self.end = self.end, self.end + len(parts[0])
         return np.arange(first, self.end)
 
@@ -62,12 +65,12 @@ class Frames:
         for part, store in enumerate(self._stores):
             self.end = state[str(part)].end
             for first, frames in state[str(part)].pieces():
-                self._write(store, first, frames.copy())
+                self._write(store, first, upload(frames.copy(), self._device))
 
-    def _write(self, store: Tensor, first: int, frames: np.ndarray) -> None:
+    def _write(self, store: Tensor, first: int, frames: Tensor) -> None:
         slot = first % self.capacity
         before_wrap = min(len(frames), self.capacity - slot)
-        store[slot : slot + before_wrap] = upload(frames[:before_wrap], self._device)
+        store[slot : slot + before_wrap] = frames[:before_wrap]
         if before_wrap < len(frames):
             self._write(store, 0, frames[before_wrap:])
 

@@ -1,0 +1,204 @@
+"""One-pass CPU loops for the parts of a large network's update that only move memory.
+
+PyTorch would take a pass for each operation and each change of type. Numba has no bfloat16, so
+those numbers travel as the upper 16 bits of a float32.
+"""
+
+import sys
+from functools import partial
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from numba import njit, prange
+from numba.extending import overload
+from torch import Tensor
+
+from zapq.deep.optimizers import ADAM_DECAYS, RMSPROP_DECAY, centred_step
+
+Array = np.ndarray
+f32, u32, u64 = np.float32, np.uint32, np.uint64
+
+# On Linux, Numba and PyTorch share one pool of OpenMP threads; elsewhere two pools would compete.
+_kernel = partial(njit, cache=True, parallel=sys.platform == "linux", error_model="numpy")
+_summing_kernel = _kernel(fastmath={"reassoc", "contract"})
+_centred_step = njit(centred_step, inline="always")
+
+
+def use_threads(count: int) -> None:
+    numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+    torch.set_num_threads(count)  # Starting Numba's threads changes the count that they share.
+
+
+def memory_of(tensor: Tensor) -> Array:
+    """A dense tensor's numbers in the order that they are stored, without a copy."""
+    flat = tensor.detach().as_strided((tensor.numel(),), (1,))
+    return (flat.view(torch.uint16) if flat.dtype == torch.bfloat16 else flat).numpy()
+
+
+def _load(array: Array, at: Any) -> Any:
+    """A float32 from an array of float32 or bfloat16. Only kernels can call it, or `_store`."""
+
+
+def _store(array: Array, at: Any, value: Any) -> None: ...
+
+
+@overload(_load)
+def _(array, at):  # type: ignore[no-untyped-def]
+    if array.dtype == numba.float32:
+        return lambda array, at: array[at]
+    return lambda array, at: u32(u32(array[at]) << 16).view(f32)
+
+
+@overload(_store)
+def _(array, at, value):  # type: ignore[no-untyped-def]
+    def exactly(array, at, value):  # type: ignore[no-untyped-def]
+        array[at] = value
+
+    def to_the_nearest(array, at, value):  # type: ignore[no-untyped-def]
+        bits = f32(value).view(u32)
+        array[at] = u32(bits + 0x7FFF + (bits >> 16 & 1)) >> 16
+
+    return exactly if array.dtype == numba.float32 else to_the_nearest
+
+
+@_kernel
+def scale_and_reorder(images: Array, shift: Array, gain: f32, order: Array, out: Array) -> None:
+    """(images [B, N] - shift) × gain, with run `order[k]` of 4 pixels as run k of `out`.
+
+    Run N/4, one past the last, is zeros.
+    """
+    for row in prange(len(images)):
+        image, result = images[row], out[row]
+        scaled = np.empty(len(image) + 4, out.dtype)
+        scaled[-4:] = 0
+        for at in range(len(image)):
+            _store(scaled, at, (f32(image[at]) - shift[at]) * gain)
+        words, result_words = scaled.view(np.uint64), result.view(np.uint64)
+        if out.itemsize == 2:
+            for run in range(len(order)):
+                result_words[run] = words[order[run]]
+        else:
+            runs, result_runs = scaled.view(np.complex128), result.view(np.complex128)
+            for run in range(len(order)):
+                result_runs[run] = runs[order[run]]
+
+
+class NormedReLU(torch.autograd.Function):
+    """`torsos.ChannelNorm` and a ReLU. Each position of a channels-last image is a row."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, epsilon: float) -> Tensor:
+        x = x.contiguous(memory_format=torch.channels_last)
+        out, context.moments = torch.empty_like(x), np.empty((x.numel() // x.shape[1], 2), f32)
+        context.save_for_backward(x)
+        _normed_relu(memory_of(x), memory_of(out), context.moments, f32(epsilon))
+        return out
+
+    @staticmethod
+    def backward(context: Any, slope: Tensor) -> tuple[Tensor, None]:
+        (x,) = context.saved_tensors
+        slope, out = slope.contiguous(memory_format=torch.channels_last), torch.empty_like(x)
+        _normed_relu_slope(memory_of(x), memory_of(slope), memory_of(out), context.moments)
+        return out, None
+
+
+# Unsigned indices spare Numba the test for a negative one, which would keep a loop scalar.
+@_summing_kernel
+def _normed_relu(x: Array, out: Array, moments: Array, epsilon: f32) -> None:
+    size = u64(len(x) // len(moments))
+    for row in prange(len(moments)):
+        first, total, squares = u64(row) * size, f32(0), f32(0)
+        for at in range(size):
+            total += _load(x, first + at)
+        mean = total / f32(size)
+        for at in range(size):
+            squares += (_load(x, first + at) - mean) * (_load(x, first + at) - mean)
+        moments[row, 0], moments[row, 1] = mean, f32(1) / np.sqrt(squares / f32(size) + epsilon)
+    for row in prange(len(moments)):
+        first, mean, gain = u64(row) * size, moments[row, 0], moments[row, 1]
+        for at in range(size):
+            normed = (_load(x, first + at) - mean) * gain
+            _store(out, first + at, normed * f32(normed > 0))
+
+
+@_summing_kernel
+def _normed_relu_slope(x: Array, slope: Array, out: Array, moments: Array) -> None:
+    size = u64(len(x) // len(moments))
+    for row in prange(len(moments)):
+        first, mean, gain = u64(row) * size, moments[row, 0], moments[row, 1]
+        level = tilt = f32(0)
+        for at in range(size):
+            normed = (_load(x, first + at) - mean) * gain
+            passed = _load(slope, first + at) * f32(normed > 0)
+            level += passed
+            tilt += passed * normed
+        for at in range(size):
+            normed = (_load(x, first + at) - mean) * gain
+            passed = _load(slope, first + at) * f32(normed > 0)
+            _store(
+                out, first + at, (passed - (level + normed * tilt) * (f32(1) / f32(size))) * gain
+            )
+
+
+_SUM_PIECE = 16_384
+
+
+@_summing_kernel
+def sum_of_squares(numbers: Array) -> float:
+    # Fixed pieces make the rounding independent of the threads' timing.
+    sums = np.empty(len(numbers) // _SUM_PIECE + 1)
+    for index in prange(len(sums)):
+        piece, total = numbers[index * _SUM_PIECE : (index + 1) * _SUM_PIECE], f32(0)
+        for at in range(len(piece)):
+            total += _load(piece, at) * _load(piece, at)
+        sums[index] = total
+    return sum(sums)
+
+
+@_kernel
+def rmsprop(
+    weights: Array,
+    running: Array,
+    mean: Array,
+    variance: Array,
+    gradient: Array,
+    scale: f32,
+    rate: f32,
+    epsilon: f32,
+    count: float,
+) -> None:
+    """A step along `scale` × `gradient`, which also updates `running`, the weights as used."""
+    for at in prange(len(weights)):
+        slope = scale * _load(gradient, at)
+        step, mean[at], variance[at] = _centred_step(
+            slope, mean[at], variance[at], rate, epsilon, f32(RMSPROP_DECAY), np.sqrt
+        )
+        weights[at] = weight = weights[at] - step
+        if running.itemsize == 2:
+            _store(running, at, weight)
+
+
+@_kernel
+def adam(
+    weights: Array,
+    running: Array,
+    mean: Array,
+    square: Array,
+    gradient: Array,
+    scale: f32,
+    rate: f32,
+    epsilon: f32,
+    count: float,
+) -> None:
+    """As `rmsprop`; `count` includes this step."""
+    first, second = ADAM_DECAYS
+    unbiased_rate, unbias = f32(rate / (1 - first**count)), f32((1 - second**count) ** -0.5)
+    for at in prange(len(weights)):
+        slope = scale * _load(gradient, at)
+        mean[at] = m = mean[at] + f32(1 - first) * (slope - mean[at])
+        square[at] = v = square[at] + f32(1 - second) * (slope * slope - square[at])
+        weights[at] = weight = weights[at] - unbiased_rate * m / (np.sqrt(v) * unbias + epsilon)
+        if running.itemsize == 2:
+            _store(running, at, weight)
