@@ -1,5 +1,7 @@
 """Choosing actions from Q-values, a batch at a time. An illegal action is never chosen."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
 Epsilon = float | np.ndarray
@@ -24,36 +26,50 @@ def epsilon_greedy(
     return (candidates + rng.random(q.shape)).argmax(axis=1)
 
 
+class Holds(NamedTuple):
+    """How long a random action is held: n steps with a chance proportional to 1/n."""
+
+    cumulative: np.ndarray
+    """The chance of at most 1, 2, ... steps, for all lengths but the longest."""
+    mean_steps: float
+
+    @staticmethod
+    def up_to(longest_steps: int) -> "Holds":
+        lengths = np.arange(1, longest_steps + 1)
+        chances = 1 / lengths / np.sum(1 / lengths)
+        return Holds(np.cumsum(chances)[:-1], float(lengths @ chances))
+
+
+def start_chance(epsilon: Any, mean_hold_steps: float) -> Any:
+    """The chance of starting a hold that makes `epsilon` the long-run share of random steps."""
+    return epsilon / (epsilon + (1 - epsilon) * mean_hold_steps)
+
+
 class RepeatedExploration:
     """ε-greedy whose random actions are held for a while (Dabney, Ostrovski and Barreto, 2021).
 
-    A hold of n steps has a chance proportional to 1/n, up to `longest_hold`; with
-    `longest_hold` 1 this is plain ε-greedy. Either way ε is the long-run share of random steps.
+    With `longest_hold` 1 this is plain ε-greedy. Either way ε is the share of random steps.
     """
 
     def __init__(self, envs: int, longest_hold: int, rng: np.random.Generator) -> None:
         self.rng = rng
         self.held_action = np.zeros(envs, np.int64)
         self.steps_left = np.zeros(envs, np.int64)
-        holds = np.arange(1, longest_hold + 1)
-        chances = 1 / holds / np.sum(1 / holds)
-        self._cumulative = np.cumsum(chances)[:-1]
-        self._mean_hold = float(holds @ chances)
+        self._holds = Holds.up_to(longest_hold)
 
     def choose(self, q: np.ndarray, mask: np.ndarray | None, epsilon: Epsilon) -> np.ndarray:
-        if not len(self._cumulative):
+        if not len(self._holds.cumulative):
             return epsilon_greedy(q, mask, epsilon, self.rng)
         envs = len(q)
         holding = self.steps_left > 0
         if mask is not None:
             holding &= mask[np.arange(envs), self.held_action]
-        start_chance = epsilon / (epsilon + (1 - epsilon) * self._mean_hold)
         begin, duration = self.rng.random((2, envs))
-        starting = begin < start_chance
+        starting = begin < start_chance(epsilon, self._holds.mean_steps)
         # Equal values make the greedy choice uniform over the legal actions.
         fresh = epsilon_greedy(q * ~starting[:, None], mask, 0.0, self.rng)
         self.held_action = np.where(holding, self.held_action, fresh)
-        further_steps = np.searchsorted(self._cumulative, duration) * starting
+        further_steps = np.searchsorted(self._holds.cumulative, duration) * starting
         self.steps_left = np.where(holding, self.steps_left - 1, further_steps)
         return self.held_action
 

@@ -53,29 +53,6 @@ def test_masks_and_time_limits_hold_in_live_envs(agent):
     assert run.policy.q_values(0)[0] == pytest.approx(-10, rel=0.01)
 
 
-class RareOffer(gym.Env):
-    """One endless state, in which the action that pays 1 is on offer one step in ten."""
-
-    observation_space, action_space = spaces.Discrete(1), spaces.Discrete(2)
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        return 0, self.step(0)[-1]
-
-    def step(self, action):
-        mask = np.array([True, self.np_random.random() < 0.1])
-        return 0, float(action), False, False, {"action_mask": mask}
-
-
-def test_masks_that_the_observation_does_not_decide_are_honoured_or_refused():
-    options = {"discount": 0.5, "steps": 8_000, **QUIET}
-    with pytest.raises(UsageError, match=r"different action masks.*q-learning"):
-        zapq.train(RareOffer, "zap", **options)
-    # V = 0.1 + V / 2. Taking the offer to be always there would give Q = (1, 2).
-    q = zapq.train(RareOffer, "q-learning", **options).policy.q
-    np.testing.assert_allclose(q, [[0.1, 1.1]], atol=0.03)
-
-
 def test_actions_keep_their_offset():
     env = Bandit(spaces.Discrete(3, start=-1), float)
     policy = zapq.train(env, steps=100, **QUIET).policy
@@ -108,9 +85,43 @@ def test_actions_are_epsilon_greedy_with_fair_ties(q, mask, epsilon, shares):
 
 def test_held_actions_keep_epsilon_as_the_share_of_random_steps():
     model = MDP([[[1.0], [1.0]]], [[0.0, 1.0]])
-    run = zapq.train(model, "zap", epsilon=0.4, longest_hold=50, steps=300_000, **QUIET)
+    run = zapq.train(model, "zap", epsilon=0.4, longest_hold=50, steps=1_000_000, **QUIET)
     counts = run.policy.counts
-    assert counts.seen[counts.action == 0] / 300_000 == pytest.approx(0.2, abs=0.01)
+    assert counts.seen[counts.action == 0] / 1_000_000 == pytest.approx(0.2, abs=0.01)
+
+
+def test_a_hold_of_n_steps_has_a_chance_proportional_to_one_over_n():
+    class Endless(Bandit):
+        def step(self, action):
+            return *super().step(action)[:2], False, False, {}
+
+    # With so many actions, two holds in a row are hardly ever of the same one.
+    env = Endless(spaces.Discrete(1_000))
+    replicate(env, QLearningConfig(epsilon=1, longest_hold=3), runs=1, at=[6_000])
+    lengths = np.diff(np.flatnonzero(np.diff(env.taken)))
+    shares = np.bincount(lengths)[1:4] / len(lengths)
+    np.testing.assert_allclose(shares, np.array([6, 3, 2]) / 11, atol=0.03)
+
+
+def test_a_constant_epsilon_drops_the_presets_holds_unless_they_are_asked_for():
+    preset = ZapConfig(longest_hold=100)
+    assert preset.overridden({"epsilon": 0.1}).longest_hold == 1
+    assert preset.overridden({"epsilon": 0.1, "longest_hold": 7}).longest_hold == 7
+
+
+def test_zap_counts_each_transition_once_however_many_outcomes_a_pair_has(tmp_path):
+    # 7,200 transitions, which the table outgrows its first room for, and is restored with.
+    model = MDP(np.full((60, 2, 60), 1 / 60), np.tile([0.0, 1.0], (60, 1)))
+    zapq.train(model, discount=0.5, steps=5_000, out=tmp_path / "run", **QUIET)
+    policy = zapq.resume(tmp_path / "run", steps=300_000, env=model).policy
+    assert len(set(zip(*policy.counts[:3], strict=True))) == len(policy.counts.seen) == 7_200
+    assert policy.counts.seen.sum() == 300_000
+    np.testing.assert_allclose(policy.q, np.tile([1, 2], (60, 1)))
+
+
+def test_a_large_table_is_solved_for_few_evaluations():
+    model = MDP.from_transitions(np.arange(30_000), 0, 0, 1.0, 1.0, True)
+    assert zapq.train(model, steps=80_000, final_episodes=0).metrics.eval_return.count() == 8
 
 
 def test_zap_never_prefers_an_action_that_it_has_not_tried():

@@ -12,7 +12,7 @@ from zapq.classic import (
     stationary_distribution,
     td_theory,
 )
-from zapq.classic.theory import policy_chain
+from zapq.classic.chains import policy_chain
 from zapq.mdp import evaluate_policy
 
 DISCOUNT = 0.8
@@ -146,3 +146,43 @@ def test_actions_may_be_whole_floats():
 def test_a_live_policy_with_no_action_names_the_observation():
     with pytest.raises(UsageError, match="no action for the observation 0"):
         predict(MODELS["episodic"].as_env(), np.full(6, -1), discount=DISCOUNT, steps=10)
+
+
+def test_monte_carlo_refuses_a_trace_decay_that_it_would_ignore():
+    model, options = MDP([[[1.0]]], [[1.0]]), {"discount": 0.5, "steps": 10}
+    for decay in (0, 0.5):
+        with pytest.raises(UsageError, match="whole returns"):
+            predict(model, [0], method="monte-carlo", trace_decay=decay, **options)
+
+
+def test_the_stationary_distribution_of_a_long_chain_is_geometric():
+    # Up with chance 0.3 and down with 0.7, so the shares span far more than a float's range.
+    state, up = np.indices((20_000, 2)).reshape(2, -1)
+    following = np.clip(state + 2 * up - 1, 0, 19_999)
+    chain = MDP.from_transitions(state, 0, following, np.where(up, 0.3, 0.7), 1.0)
+    shares = stationary_distribution(chain, np.zeros(20_000, int))
+    np.testing.assert_allclose(shares, 4 / 7 * (3 / 7) ** np.arange(20_000), atol=1e-9)
+
+
+@pytest.mark.parametrize("ends", [0.0, 0.1])
+def test_a_large_model_has_the_theory_of_the_small_one_that_it_repeats(ends):
+    # Each of 3 states has 7,000 copies, and a move picks among 4 copies of its target.
+    rng, copies = np.random.default_rng(0), 7_000
+    chances, rewards = rng.dirichlet(np.ones(3), 3), rng.normal(size=(3, 3))
+    features = rng.normal(size=(3, 2))
+
+    def theory(copies):
+        state, target, _, ended = np.indices((3 * copies, 3, 4, 2)).reshape(4, -1)
+        model = MDP.from_transitions(
+            state,
+            0,
+            target + 3 * rng.integers(copies, size=len(state)),
+            chances[state % 3, target] / 4 * np.where(ended, ends, 1 - ends),
+            rewards[state % 3, target],
+            ended == 1,
+        )
+        return td_theory(model, np.zeros(3 * copies, int), np.tile(features, (copies, 1)), 0.9, 0.5)
+
+    small, large = theory(1), theory(copies)
+    np.testing.assert_allclose(large.root, small.root, rtol=1e-7)
+    np.testing.assert_allclose(large.noise, small.noise, rtol=1e-7)

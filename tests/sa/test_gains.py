@@ -195,3 +195,28 @@ def test_divergence_stops_the_recursion(f):
 def test_mistakes_are_named(mistake, message):
     with pytest.raises(UsageError, match=message):
         mistake()
+
+
+def test_batched_zap_takes_up_a_parameter_that_its_first_batch_never_showed():
+    recursion = sa.Recursion(sa.BatchedZap(batch=500, initial=0), [0.0, 0.0])
+    rng, root = np.random.default_rng(0), np.array([3.0, -1.0])
+    for n in range(3_000):
+        # The first parameter is met as often throughout, so its part of the old inverse stays good.
+        x = np.array([1.0, 0]) if n % 2 else np.array([0, float(n > 500)])
+        recursion.step_rank_one(x, x @ (root - recursion.theta) + 0.1 * rng.normal(), -x)
+    assert recursion.estimate[1] < -0.7
+
+
+@pytest.mark.parametrize(
+    ("gain", "cause"),
+    [
+        (sa.BatchedZap(batch=2.5), "batch must be a whole number"),
+        (sa.BatchedZap(tolerance=np.nan), "tolerance"),
+        (sa.DampedZap(damping=0), "damping"),
+        (sa.DampedZap(refresh=0), "refresh"),
+        (sa.DampedZap(step=0.1), "StepSize"),
+    ],
+)
+def test_a_gain_with_a_senseless_setting_does_not_start(gain, cause):
+    with pytest.raises(UsageError, match=cause):
+        gain.start(2)

@@ -15,7 +15,8 @@ from zapq.classic.policy import LinearPolicy, TablePolicy, TransitionCounts
 from zapq.lazy import load_on_use
 
 if TYPE_CHECKING:
-    from zapq.classic.experiments import predict, replicate
+    from zapq.classic.prediction import predict
+    from zapq.classic.replication import replicate
     from zapq.classic.theory import (
         Theory,
         galerkin_solution,
@@ -47,5 +48,5 @@ __all__ = [
 ]
 
 # These need Numba and SciPy, which `--help` and the network agents should not wait for.
-_HOMES = dict.fromkeys(__all__, "theory") | {"predict": "experiments", "replicate": "experiments"}
+_HOMES = dict.fromkeys(__all__, "theory") | {"predict": "prediction", "replicate": "replication"}
 __getattr__ = load_on_use(__name__, _HOMES)

@@ -1,7 +1,6 @@
 """The two ways to feed a learner: from live environments, and from a model in compiled code."""
 
 import math
-from contextlib import ExitStack
 from functools import cached_property
 from time import perf_counter
 
@@ -13,10 +12,12 @@ from zapq.classic.config import ClassicConfig
 from zapq.classic.learner import Layout
 from zapq.classic.policy import LinearPolicy, TablePolicy
 from zapq.classic.records import NO_ACTION, States, seeded
+from zapq.classic.yardstick import Yardstick, yardstick
 from zapq.envs import Envs, Episodes, Observation, Task
 from zapq.errors import TrainingError, UsageError
-from zapq.mdp import MDP, solve
-from zapq.sa.compiled import arrays_of, require_memory
+from zapq.exploration import Holds
+from zapq.sa.checks import require_memory
+from zapq.sa.compiled import arrays_of
 from zapq.seeding import stream
 from zapq.state import State
 from zapq.training import Policy
@@ -36,6 +37,8 @@ def make_agent(
 
 
 class ClassicAgent:
+    """A learner and its actor, as the driver's `Agent`. A subclass supplies the steps."""
+
     envs: Envs | None = None
     compile_seconds = 0.0
 
@@ -58,12 +61,10 @@ class ClassicAgent:
             discount=config.discount,
             rng=rng,
         )
-        longest_hold = 1 if config.epsilon == 1 else config.longest_hold
         self.actor = loops.Actor(
             config.discount,
             *config.epsilon_schedule(),
-            longest_hold=longest_hold,
-            mean_hold=float(np.sum(1 / np.arange(1, longest_hold + 1))),
+            hold_lengths=Holds.up_to(config.longest_hold),
             chance=seeded(rng),
             steps=np.zeros(1, np.int64),
             actions=np.full(config.envs, NO_ACTION),
@@ -102,24 +103,18 @@ class ClassicAgent:
 
     def metrics(self) -> dict[str, float]:
         metrics = {"epsilon": float(self.actor.epsilon_now())}
-        if self._exact is None:
+        if self._yardstick is None:
             return metrics
-        pairs, exact_q = self._exact
         last = self.steps >= (self.config.steps or self.config.max_steps)
         weights = self.learner.estimate() if last else self.learner.recent_estimate()
-        indices, values = self._features_of_all_states
-        errors = np.einsum("sk,ska->sa", values, weights[indices])[pairs] - exact_q
-        return metrics | {
-            "q_error": float(np.sqrt(np.mean(errors**2))),
-            "q_error_max": float(np.abs(errors).max()),
-        }
+        return metrics | self._yardstick.errors(weights)
 
     def state(self) -> State:
-        return {"learner": self.learner.state(), "actor": dict(arrays_of(self.actor, "actor"))}
+        return {"learner": self.learner.state(), "actor": self._actor_arrays()}
 
     def restore(self, state: State) -> None:
         self.learner.restore(state["learner"])
-        for name, array in arrays_of(self.actor, "actor"):
+        for name, array in self._actor_arrays().items():
             array[:] = state["actor"][name]
         self.steps = self.updates = int(self.actor.steps[0])
         self._keep_good_weights()
@@ -130,6 +125,10 @@ class ClassicAgent:
     def _take(self, steps: int) -> Episodes:
         """Take at least one step in each env, and at most `steps` beyond that."""
         raise NotImplementedError
+
+    def _actor_arrays(self) -> dict[str, np.ndarray]:
+        """Those that change as it runs."""
+        return {name: x for name, x in arrays_of(self.actor, "actor") if "hold_lengths" not in name}
 
     def _note_compilation(self, seconds: float) -> None:
         self.compile_seconds += seconds
@@ -146,28 +145,10 @@ class ClassicAgent:
         return np.ascontiguousarray(indices, np.int64), np.ascontiguousarray(values, np.float64)
 
     @cached_property
-    def _features_of_all_states(self) -> tuple[np.ndarray, np.ndarray]:
-        observations = self.task.spaces.observations
-        return self._encode(observations.state_values(np.arange(observations.states or 0)))
-
-    @cached_property
-    def _exact(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """The reachable, legal pairs and their exact Q, for reporting only."""
-        try:
-            model = self.task.mdp or self._published_model()
-            q = solve(model, self.config.discount, horizon=math.inf).q
-        except UsageError:
-            return None
-        pairs = model.available & model.reachable[:, None]
-        return pairs, q[pairs]
-
-    def _published_model(self) -> MDP:
-        task = self.task
-        if task.spaces.observations.states is None:
-            raise UsageError(f"{task.name} has no finite model.")
-        with ExitStack() as stack:
-            env = stack.enter_context(task.make_env()) if task.make_env else task.instances[0]
-            return MDP.from_env(env, masked=task.spaces.masked)
+    def _yardstick(self) -> Yardstick | None:
+        return yardstick(
+            self.task, self.config.discount, None if self.config.tabular else self.features
+        )
 
     def _keep_good_weights(self) -> None:
         self._good_weights = [array.copy() for array in self._weights]
@@ -188,6 +169,8 @@ class ClassicAgent:
 
 
 class LiveAgent(ClassicAgent):
+    """Steps Gymnasium envs side by side, with one compiled call for each step of all."""
+
     envs: Envs
 
     def __init__(self, config: ClassicConfig, task: Task, start: np.ndarray | None) -> None:
@@ -207,7 +190,8 @@ class LiveAgent(ClassicAgent):
         if actor.actions[0] == NO_ACTION:
             nothing = np.zeros(envs.count)
             loops.learn_and_act(rule, actor, here, nothing, nothing, nothing > 0, here, here)
-        step = envs.step(actor.actions)
+        actions = actor.actions.copy()
+        step = envs.step(actions)
         there = self._states(step.next_observation, step.next_mask)
         now = self._states(envs.observation, envs.mask) if len(step.episodes.returns) else there
         loops.learn_and_act(
@@ -215,7 +199,7 @@ class LiveAgent(ClassicAgent):
         )
         self._now = now
         if step.next_mask is not None:
-            self.learner.check_masks(there, step.discount)
+            self.learner.see_masks(here, actions, there, step.discount > 0)
         return step.episodes
 
     def _states(self, observation: Observation, mask: np.ndarray | None) -> States:
@@ -223,13 +207,16 @@ class LiveAgent(ClassicAgent):
 
 
 class SimulatedAgent(ClassicAgent):
+    """Plays an `MDP` without leaving compiled code."""
+
     def __init__(self, config: ClassicConfig, task: Task, start: np.ndarray | None) -> None:
         super().__init__(config, task, start)
         assert task.mdp is not None
         self._model = task.mdp.simulator
         limits = [task.mdp.time_limit, config.max_episode_steps]
         self._time_limit = min(filter(None, limits), default=0)
-        self._states = States(*self._features_of_all_states, task.mdp.available)
+        every_state = np.arange(task.mdp.n_states)[:, None]
+        self._states = States(*self._encode(every_state), task.mdp.available)
         self._walk = loops.Walk(np.zeros(2, np.int64), np.zeros(1))
         self._stretch_steps = 64
 

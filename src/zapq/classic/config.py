@@ -14,11 +14,14 @@ from zapq.classic.policy import LinearPolicy, TablePolicy, TransitionCounts
 from zapq.envs import Spaces, Task
 from zapq.errors import UsageError
 from zapq.settings import setting
-from zapq.training import Agent, AgentConfig, Policy
+from zapq.training import Agent, Policy
+from zapq.training.exploring import ExploringConfig
 
 if TYPE_CHECKING:
     from zapq import sa
     from zapq.classic.learner import Layout, Learner
+
+LARGE_TABLE_PAIRS = 20_000
 
 
 class OwnGain(Protocol):
@@ -28,7 +31,12 @@ class OwnGain(Protocol):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ClassicConfig(AgentConfig):
+class ClassicConfig(ExploringConfig):
+    """What the agents on tables and linear features share. Use one of its subclasses.
+
+    Pass one as the `agent` of `zapq.train`, or to `replicate`. Every field is a keyword.
+    """
+
     POLICY_PARTS = ("features",)
     DEFAULT_FEATURES: ClassVar[str] = "tiles"
 
@@ -41,15 +49,7 @@ class ClassicConfig(AgentConfig):
     )
     tilings: int = setting(8, "overlapping grids in tile coding", low=1, high=1024)
     initial_value: float = setting(0.0, "where each entry of the table, or each weight, starts")
-    epsilon: float | None = setting(
-        None, "a constant chance of a random action (1 is uniform)", low=0, high=1
-    )
-    first_epsilon: float = setting(1.0, "unless epsilon is set, it falls from this", low=0, high=1)
-    final_epsilon: float = setting(0.05, "to this", low=0, high=1)
-    epsilon_steps: int = setting(50_000, "over this long", unit="steps", low=0)
-    longest_hold: int = setting(
-        1, "a random action may be repeated this long", unit="steps", low=1, high=10_000
-    )
+    epsilon_steps: int = setting(50_000, "time for ε to fall", unit="steps", low=0)
 
     def resolved(self, task: Task) -> Self:
         config = super().resolved(task)
@@ -97,14 +97,9 @@ class ClassicConfig(AgentConfig):
     def make_learner(self, layout: "Layout") -> "Learner":
         raise NotImplementedError
 
-    def epsilon_schedule(self) -> tuple[float, float, int]:
-        """The first ε, the last, and the steps between them."""
-        if self.epsilon is not None:
-            return self.epsilon, self.epsilon, 0
-        return self.first_epsilon, self.final_epsilon, self.epsilon_steps
-
     @property
     def tabular(self) -> bool:
+        """Whether each state has weights of its own."""
         return self.features is None or (
             isinstance(self.features, str) and self.features == "one-hot"
         )
@@ -167,6 +162,8 @@ def _trace_decay() -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class MonteCarloConfig(ScalarGainConfig):
+    """Every-visit Monte Carlo: each value moves towards the return that followed it."""
+
     FAMILY = "monte-carlo"
     TABLE_GAIN = "polynomial"
 
@@ -178,6 +175,8 @@ class MonteCarloConfig(ScalarGainConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class SarsaConfig(ScalarGainConfig):
+    """SARSA(λ): the target is the value of the next action taken or, with `expected`, its mean."""
+
     FAMILY = "sarsa"
 
     trace_decay: float = _trace_decay()
@@ -197,6 +196,8 @@ class SarsaConfig(ScalarGainConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class QLearningConfig(ScalarGainConfig):
+    """Watkins' Q(λ): the target is the best next value, and exploring ends the trace."""
+
     FAMILY = "q-learning"
 
     trace_decay: float = _trace_decay()
@@ -215,6 +216,8 @@ class QLearningConfig(ScalarGainConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class DoubleQConfig(ScalarGainConfig):
+    """Double Q-learning: two estimates, each pricing the next action that the other chooses."""
+
     FAMILY = "double-q"
 
     def make_learner(self, layout: "Layout") -> "Learner":
@@ -225,6 +228,8 @@ class DoubleQConfig(ScalarGainConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class SpeedyQConfig(ClassicConfig):
+    """Speedy Q-learning: Q-learning with momentum, in rounds over a table."""
+
     FAMILY = "speedy-q"
 
     def make_learner(self, layout: "Layout") -> "Learner":
@@ -237,6 +242,12 @@ class SpeedyQConfig(ClassicConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class ZapConfig(ClassicConfig):
+    """Zap Q(λ): Q-learning by Newton-Raphson steps, with no step size to choose.
+
+    The default `gain` forgets its start: on a table it counts transitions and solves, and on
+    features it steps on growing batches. The others are the recursions of Devraj and Meyn (2017).
+    """
+
     FAMILY = "zap"
     DEFAULT_FEATURES = "fourier"
 
@@ -254,7 +265,12 @@ class ZapConfig(ClassicConfig):
     def resolved(self, task: Task) -> Self:
         if self.batch is not None and self.gain != "batched":
             raise UsageError("batch applies to the gain named batched. Set that too.")
-        return super().resolved(task)
+        config = super().resolved(task)
+        pairs = (task.spaces.observations.states or 0) * task.spaces.actions.count
+        if config._counts and config.eval_every is None and pairs > LARGE_TABLE_PAIRS:
+            # Each evaluation costs a solve, and the usual fifty would take longer than learning.
+            return config.but(eval_every=max((config.steps or config.max_steps) // 8, pairs // 8))
+        return config
 
     def make_learner(self, layout: "Layout") -> "Learner":
         from zapq import sa

@@ -21,7 +21,10 @@ MAX_DENSE_FEATURES = 256
 
 
 class Features(ABC):
-    """Subclass this for sparse features of your own, or `DenseFeatures` for dense ones."""
+    """Subclass this for sparse features of your own, or `DenseFeatures` for dense ones.
+
+    A subclass sets `size`, the number of features, and defines `sparse`.
+    """
 
     size: int
 
@@ -30,6 +33,7 @@ class Features(ABC):
         """Indices and values, both [B, k] with the same k for every batch."""
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
+        """[B, size] for a batch [B, D] of flattened observations."""
         indices, values = self.sparse(x)
         dense = np.zeros((len(indices), self.size))
         np.add.at(dense, (np.arange(len(indices))[:, None], indices), values)
@@ -37,8 +41,11 @@ class Features(ABC):
 
 
 class DenseFeatures(Features):
+    """Features that are mostly nonzero. A subclass sets `size` and defines `__call__`."""
+
     @abstractmethod
-    def __call__(self, x: np.ndarray) -> np.ndarray: ...
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        """[B, size] for a batch [B, D] of flattened observations."""
 
     def sparse(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         values = self(x)
@@ -142,13 +149,8 @@ class Lookup(Features):
     """Row s of `matrix` [S, size] for the state numbered s, as `index` numbers them."""
 
     def __init__(self, matrix: ArrayLike, index: OneHot | None = None) -> None:
-        matrix = np.asarray(matrix, dtype=np.float64)
-        self._index = index or OneHot(0, len(matrix) - 1)
-        if matrix.ndim != 2 or len(matrix) != self._index.size or not np.isfinite(matrix).all():
-            raise UsageError(
-                f"A matrix of features needs a row of finite numbers for each of the "
-                f"{self._index.size:,} states; this one is shaped {matrix.shape}."
-            )
+        self._index = index or OneHot(0, len(np.atleast_1d(matrix)) - 1)
+        matrix = checked_matrix(matrix, self._index.size)
         self.size = matrix.shape[1]
         width = max(np.count_nonzero(matrix, axis=1).max(), 1)
         self._indices = np.argsort(matrix == 0, axis=1, kind="stable")[:, :width]
@@ -177,6 +179,18 @@ class Function(DenseFeatures):
                 )
             row[:] = result
         return values
+
+
+def checked_matrix(features: ArrayLike, states: int) -> np.ndarray:
+    """[states, d] features as floats."""
+    matrix = np.asarray(features)
+    numeric = matrix.dtype.kind in "fiub" and np.isfinite(matrix).all()
+    if matrix.ndim != 2 or len(matrix) != states or not matrix.size or not numeric:
+        raise UsageError(
+            f"A matrix of features needs a row of finite numbers for each of the {states:,} "
+            f"states; this one is shaped {matrix.shape}."
+        )
+    return matrix.astype(np.float64, copy=False)
 
 
 class _UnitBox:

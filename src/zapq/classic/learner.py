@@ -1,7 +1,7 @@
 """A learner: a compiled rule, and the Python that builds it, reads it and saves it."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -38,6 +38,9 @@ class Layout:
 class Learner:
     """A rule whose estimate is the θ that its gain reports."""
 
+    DERIVED: ClassVar[tuple[str, ...]] = ()
+    """The rule's arrays that are worked out again on restoring, and so are not saved."""
+
     def __init__(self, layout: Layout, rule: Any, weights: Weights, gain: Gain | None) -> None:
         self.layout = layout
         self.rule = rule
@@ -48,8 +51,10 @@ class Learner:
         """Do what falls due between compiled calls. Returns how many steps may follow."""
         return steps_wanted
 
-    def check_masks(self, there: States, discounts: np.ndarray) -> None:
-        """Refuse a live env whose masks, in the states just reached, the rule cannot honour."""
+    def see_masks(
+        self, here: States, actions: np.ndarray, there: States, going_on: np.ndarray
+    ) -> None:
+        """Told of each step of live envs that have masks, for a rule that needs to keep them."""
 
     def estimate(self) -> np.ndarray:
         """[features, actions] weights; for a table, Q."""
@@ -67,11 +72,14 @@ class Learner:
         return [x for name, x in arrays_of(self.rule, "") if name.rpartition(".")[2] in fields]
 
     def state(self) -> dict[str, np.ndarray]:
-        return dict(arrays_of(self.rule, "rule"))
+        return self._saved_arrays()
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
-        for name, array in arrays_of(self.rule, "rule"):
+        for name, array in self._saved_arrays().items():
             array[: len(state[name])] = state[name]
+
+    def _saved_arrays(self) -> dict[str, np.ndarray]:
+        return {name: x for name, x in arrays_of(self.rule, "rule") if name not in self.DERIVED}
 
     def _reported_theta(self) -> np.ndarray:
         theta = self.weights.theta
@@ -111,7 +119,7 @@ def monte_carlo(layout: Layout, gain: Gain, *, normalise: bool) -> Learner:
     rule = rules.MonteCarlo(
         weights=weights,
         gain=gain.start(len(weights.theta)),
-        states=blank_states(shape[0] * shape[1], layout.width, layout.used.shape[1]),
+        states=blank_states(shape[0] * shape[1], layout.width),
         actions=np.zeros(shape, np.int64),
         rewards=np.zeros(shape),
         discounts=np.zeros(shape),

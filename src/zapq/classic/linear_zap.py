@@ -2,17 +2,16 @@
 
 Taken sample by sample, the first Zap steps rest on a nearly singular Â and a poor policy, and they
 can run away. Here θ is held while the sums of f and ∇f grow by a fifth, and then takes one step.
-While every sample so far fits in a bounded store, those sums are worked out again at the new θ and
-further steps follow, so nothing remains of the start. The covariance is Zap's. For a fixed policy
-the result is that of LSTD(λ), and on the store it is least-squares policy iteration.
+While every sample so far fits in a bounded store, those sums are revised for the new greedy policy
+and further steps follow, so nothing remains of the start. The covariance is Zap's. For a fixed
+policy the result is that of LSTD(λ), and on the store it is least-squares policy iteration.
 """
 
 import numpy as np
 
-from zapq.classic import loops
 from zapq.classic.learner import Layout, Learner, temporal_difference
-from zapq.classic.records import blank_states
-from zapq.classic.rules import Store, Storing
+from zapq.classic.records import Traces, blank_states
+from zapq.classic.storing import Store, Storing, revise
 from zapq.sa import LeastSquares
 from zapq.sa.compiled import arrays_of
 
@@ -27,33 +26,39 @@ QUICK_SOLVE_SIZE = 500
 
 
 class LinearZap(Learner):
+    """Sums in compiled code, and steps at growing intervals and whenever Q is asked for."""
+
     rule: Storing
 
     def __init__(self, layout: Layout, trace_decay: float, replay_size: int) -> None:
         summing = temporal_difference(layout, LeastSquares(), trace_decay=trace_decay)
         actions = layout.used.shape[1]
-        rows = min(replay_size, STORE_BYTES // (32 * layout.width + 2 * actions + 33))
+        # With one action there is no policy to act on or to revise for.
+        self._chooses = actions > 1
+        row_bytes = 32 * layout.width + actions + 33
+        rows = min(replay_size, STORE_BYTES // row_bytes) if self._chooses else 0
         store = Store(
-            here=blank_states(rows, layout.width, actions),
+            here=blank_states(rows, layout.width),
             there=blank_states(rows, layout.width, actions),
             streams=np.zeros(rows, np.int64),
             actions=np.zeros(rows, np.int64),
-            rewards=np.zeros(rows),
             discounts=np.zeros(rows),
-            ended=np.zeros(rows, bool),
+            new_trace=np.zeros(rows, bool),
+            greedy=np.zeros(rows, np.int64),
         )
-        rule = Storing(summing.rule, store, used=np.zeros(1, np.int64), square_sum=np.zeros(1))
+        rule = Storing(summing.rule, store, samples=np.zeros(1, np.int64), square_sum=np.zeros(1))
         super().__init__(layout, rule, summing.weights, gain=None)
         self._sums = summing.rule.gain
         self._next_solve = FIRST_SOLVE_STEPS
 
     def prepare(self, steps_done: int, steps_wanted: int) -> int:
+        if not self._chooses:
+            return steps_wanted
         if steps_done >= self._next_solve:
-            if steps_done == self.rule.used[0]:
-                for _ in range(STEPS_ON_STORE):
-                    self._sum_the_store()
-                    self._step()
-            else:
+            all_stored = steps_done <= len(self.rule.store.actions)
+            for earlier_steps in range(STEPS_ON_STORE if all_stored else 1):
+                if all_stored and not self._revise() and earlier_steps:
+                    break
                 self._step()
             self._next_solve = int(steps_done * SOLVE_GROWTH)
         return min(steps_wanted, self._next_solve - steps_done)
@@ -63,11 +68,11 @@ class LinearZap(Learner):
 
     def recent_estimate(self) -> np.ndarray:
         quick = len(self.weights.theta) <= QUICK_SOLVE_SIZE
-        return self.estimate() if quick else super().estimate()
+        return super().estimate() if self._chooses and not quick else self.estimate()
 
     def state(self) -> dict[str, np.ndarray]:
-        full = self.rule.used[0] == len(self.rule.store.actions) < self._next_solve
-        rows = 0 if full else self.rule.used[0]
+        still_needed = self._next_solve <= len(self.rule.store.actions)
+        rows = self.rule.samples[0] if still_needed else 0
         filled = {name: array[:rows] for name, array in arrays_of(self.rule.store, "rule.store")}
         return super().state() | filled | {"next_solve": np.array([self._next_solve])}
 
@@ -77,20 +82,24 @@ class LinearZap(Learner):
 
     def _newton_change(self) -> np.ndarray:
         """The step to the root of Σf − ridge · θ, for the greedy policy that the sums assume."""
-        theta, rule = self.weights.theta, self.rule
-        mean_square = rule.square_sum[0] / max(rule.used[0] * self.layout.width, 1) or 1.0
+        theta, rule, matrix = self.weights.theta, self.rule, self._sums.matrix
+        mean_square = rule.square_sum[0] / max(rule.samples[0] * self.layout.width, 1) or 1.0
         ridge = PRIOR_SAMPLES * max(1 - self.layout.discount, 1e-3) * mean_square
-        jacobian = self._sums.matrix - ridge * np.eye(len(theta))
-        return -np.linalg.solve(jacobian, self._sums.total - ridge * theta)
+        # Most tiles are never met, and the ridge alone takes their weights to 0.
+        met = matrix.any(axis=1) | (self._sums.total != 0)
+        change = np.where(met, 0.0, -theta)
+        residual = (self._sums.total + matrix @ change - ridge * theta)[met]
+        jacobian = matrix[np.ix_(met, met)]
+        jacobian[np.diag_indices_from(jacobian)] -= ridge
+        change[met] = -np.linalg.solve(jacobian, residual)
+        return change
 
     def _step(self) -> None:
         change = self._newton_change()
         self.weights.theta[:] += change
         self._sums.total[:] += self._sums.matrix @ change
 
-    def _sum_the_store(self) -> None:
-        self._sums.matrix[:], self._sums.total[:] = 0, 0
-        # The replay ends with each stream's trace as it stands now.
-        self.rule.rule.traces.episode_lengths[:] = 0
-        q = np.zeros(self.layout.used.shape[1])
-        loops.replay(self.rule.rule, self.rule.store, int(self.rule.used[0]), q)
+    def _revise(self) -> int:
+        summing, q = self.rule.rule, np.zeros(self.layout.used.shape[1])
+        traces = Traces(*map(np.zeros_like, summing.traces))
+        return revise(summing, self.rule.store, int(self.rule.samples[0]), traces, q)

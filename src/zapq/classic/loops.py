@@ -1,33 +1,31 @@
-"""The compiled entry points: a step of live envs, a stretch of a simulated model, and a replay."""
+"""The compiled entry points: a step of live envs, and a stretch of a simulated model."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from zapq import schedules
+from zapq import exploration, schedules
 from zapq.classic.records import NO_ACTION, Random, State, States, Transition, best_action
-from zapq.classic.rules import Store
 from zapq.envs import Episodes
 from zapq.mdp.sampling import Simulator, sample_start, sample_transition
 from zapq.sa.compiled import inline, kernel, record
 
 _linear = inline(schedules.linear)
+_start_chance = inline(exploration.start_chance)
 
 
 @record
 class Actor(NamedTuple):
     """ε-greedy choice among legal actions, and what is common to every rule's step.
 
-    A random action is held for n steps or more with chance 1/n, up to `longest_hold` (Dabney,
-    Ostrovski and Barreto, 2021). ε is the long-run share of random steps all the same.
+    Random actions are held as `exploration.RepeatedExploration` holds them.
     """
 
     discount: float
     first_epsilon: float
     last_epsilon: float
     epsilon_steps: int
-    longest_hold: int
-    mean_hold: float
+    hold_lengths: exploration.Holds
     chance: Random
     steps: np.ndarray
     actions: np.ndarray
@@ -49,11 +47,13 @@ class Actor(NamedTuple):
         if self.holds[stream] and state.legal[self.actions[stream]]:
             self.holds[stream] -= 1
             return self.actions[stream]
-        epsilon = self.epsilon_now()
-        exploring = self.chance.random() * (epsilon + (1 - epsilon) * self.mean_hold) < epsilon
-        if self.longest_hold > 1:
-            hold = min(1 / (1 - self.chance.random()), self.longest_hold) if exploring else 1
-            self.holds[stream] = int(hold) - 1
+        cumulative, mean_steps = self.hold_lengths
+        exploring = self.chance.random() < _start_chance(self.epsilon_now(), mean_steps)
+        if len(cumulative):
+            further, draw = 0, self.chance.random() if exploring else 0.0
+            while further < len(cumulative) and cumulative[further] < draw:
+                further += 1
+            self.holds[stream] = further
         bar = -np.inf if exploring else q[best_action(q, state.legal)]
         count = 0
         for action in range(len(q)):
@@ -145,16 +145,3 @@ def simulate(
             finished += 1
     walk.position[0], walk.position[1], walk.score[0] = state, length, score
     return finished
-
-
-@kernel
-def replay(rule: Any, store: Store, count: int, q: np.ndarray) -> None:
-    """Feed stored transitions to a rule whose target is the greedy action."""
-    for i in range(count):
-        stream, here, there = store.streams[i], store.here.row(i), store.there.row(i)
-        rule.fill_values(stream, there, q)
-        action, reward, discount = store.actions[i], store.rewards[i], store.discounts[i]
-        best = best_action(q, there.legal)
-        rule.learn(
-            Transition(stream, here, action, reward, discount, there, best, store.ended[i]), q, 0.0
-        )

@@ -11,7 +11,7 @@ from zapq.training import AgentConfig, Policy
 
 
 class TransitionCounts(NamedTuple):
-    """Columns with one entry for each distinct (state, action, next state, terminated)."""
+    """Experience, as columns with an entry for each distinct transition."""
 
     state: np.ndarray
     action: np.ndarray
@@ -46,7 +46,12 @@ class TablePolicy(Policy):
 
 
 class LinearPolicy(Policy):
-    """q(x, ·) = features(x) @ weights."""
+    """q(x, ·) = features(x) @ weights.
+
+    Attributes:
+        weights: [features.size, A].
+        features: ψ, which maps a batch of flattened observations to [B, features.size].
+    """
 
     def __init__(
         self, config: AgentConfig, spaces: Spaces, weights: np.ndarray, features: Features

@@ -38,7 +38,7 @@ class States(NamedTuple):
     def put_row(self, i: int, state: State) -> None:
         for k in range(len(state.indices)):
             self.indices[i, k], self.values[i, k] = state.indices[k], state.values[k]
-        for action in range(len(state.legal)):
+        for action in range(self.legal.shape[1]):
             self.legal[i, action] = state.legal[action]
 
 
@@ -154,7 +154,16 @@ def best_action(q: np.ndarray, legal: np.ndarray) -> int:
     return best
 
 
-def blank_states(rows: int, width: int, actions: int) -> States:
+@inline
+def squared_norm(state: State) -> float:
+    total = 0.0
+    for k in range(len(state.values)):
+        total += state.values[k] * state.values[k]
+    return total
+
+
+def blank_states(rows: int, width: int, actions: int = 0) -> States:
+    """With no `actions`, they keep no masks."""
     shape = (rows, width)
     return States(np.zeros(shape, np.int64), np.zeros(shape), np.zeros((rows, actions), bool))
 

@@ -10,7 +10,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from zapq.classic.records import Random, State, States, Traces, Transition, Weights, best_action
+from zapq.classic.records import (
+    Random,
+    State,
+    States,
+    Traces,
+    Transition,
+    Weights,
+    best_action,
+    squared_norm,
+)
 from zapq.sa.compiled import inline, record
 from zapq.sa.linalg import Sparse
 
@@ -202,46 +211,6 @@ class SpeedyQ(NamedTuple):
         self.progress[SAMPLED] = self.progress[STEPS] = 0
 
 
-@record
-class Store(NamedTuple):
-    """Transitions in the order in which they came."""
-
-    here: States
-    there: States
-    streams: np.ndarray
-    actions: np.ndarray
-    rewards: np.ndarray
-    discounts: np.ndarray
-    ended: np.ndarray
-
-    def put_transition(self, i: int, t: Transition) -> None:
-        self.here.put_row(i, t.here)
-        self.there.put_row(i, t.there)
-        self.streams[i], self.actions[i], self.ended[i] = t.stream, t.action, t.ended
-        self.rewards[i], self.discounts[i] = t.reward, t.discount
-
-
-@record
-class Storing(NamedTuple):
-    """Another rule, whose first transitions are kept so that it can be solved afresh on them."""
-
-    rule: Any
-    store: Store
-    used: np.ndarray
-    square_sum: np.ndarray
-    """Σ‖ψ‖² over the store."""
-
-    def fill_values(self, stream: int, state: State, q: np.ndarray) -> None:
-        self.rule.fill_values(stream, state, q)
-
-    def learn(self, t: Transition, q: np.ndarray, epsilon: float) -> float:
-        if self.used[0] < len(self.store.actions):
-            self.store.put_transition(self.used[0], t)
-            self.used[0] += 1
-            self.square_sum[0] += _squared_norm(t.here)
-        return self.rule.learn(t, q, epsilon)
-
-
 @inline
 def _legal_mean(q: np.ndarray, legal: np.ndarray) -> float:
     total, count = 0.0, 0
@@ -252,18 +221,10 @@ def _legal_mean(q: np.ndarray, legal: np.ndarray) -> float:
 
 
 @inline
-def _squared_norm(state: State) -> float:
-    total = 0.0
-    for k in range(len(state.values)):
-        total += state.values[k] * state.values[k]
-    return total
-
-
-@inline
 def _normalised(error: float, state: State, largest_norm: np.ndarray) -> float:
     if not len(largest_norm):
         return error
-    norm = _squared_norm(state)
+    norm = squared_norm(state)
     if norm > largest_norm[0]:
         largest_norm[0] = norm
     return error / largest_norm[0] if largest_norm[0] else error

@@ -11,7 +11,8 @@ from zapq.sa.gains import (
     Scalar,
     Zap,
 )
-from zapq.sa.roots import Recursion, find_root, replicate
+from zapq.sa.replication import replicate
+from zapq.sa.roots import Recursion, find_root
 from zapq.sa.theory import (
     Covariance,
     asymptotic_covariance,

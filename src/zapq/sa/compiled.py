@@ -17,9 +17,6 @@ import numpy as np
 from numba import njit, types
 from numba.extending import is_jitted, overload, overload_method
 
-from zapq.errors import UsageError
-from zapq.machine import free_host_bytes
-
 F = TypeVar("F", bound=Callable[..., Any])
 R = TypeVar("R", bound=type)
 
@@ -33,10 +30,12 @@ _INLINE: Any = {
     "no_cfunc_wrapper": True,
 }
 _METHODS: dict[str, dict[type, Callable[..., Any]]] = {}
+_INLINED: set[Callable[..., Any]] = set()
 
 
 def inline(function: F) -> F:
     """Let compiled code call `function`. From Python it runs as plain Python."""
+    _INLINED.add(function)
     overload(function, jit_options=_INLINE)(wraps(function)(lambda *args: function))
     return function
 
@@ -66,12 +65,11 @@ def kernel(function: F) -> F:
     # Numba watches only the kernel's own file, so the name carries a checksum of what it inlines.
     folders = {Path(__file__).parent, Path(inspect.getfile(function)).parent}
     sources = {path for folder in folders for path in folder.glob("*.py")}
-    callees = filter(is_jitted, function.__globals__.values())
-    sources |= {Path(inspect.getfile(callee.py_func)) for callee in callees}
-    texts = (path.read_bytes() for path in sorted(sources))
-    checksum = zlib.crc32(
-        b"".join(text for text in texts if b"sa.compiled" in text or b"numba" in text)
-    )
+    sources = {path for path in sources if b"sa.compiled" in path.read_bytes()} | {Path(__file__)}
+    for callee in function.__globals__.values():
+        if is_jitted(callee) or (inspect.isfunction(callee) and callee in _INLINED):
+            sources.add(Path(inspect.getfile(inspect.unwrap(callee))))
+    checksum = zlib.crc32(b"".join(path.read_bytes() for path in sorted(sources)))
     function.__qualname__ += f"_{checksum:08x}"
     return njit(**_KERNEL)(function)
 
@@ -82,13 +80,3 @@ def arrays_of(state: Any, path: str) -> Iterator[tuple[str, np.ndarray]]:
         yield path, state
     for name in getattr(state, "_fields", ()):
         yield from arrays_of(getattr(state, name), f"{path}.{name}")
-
-
-def require_memory(size_bytes: int, what: str, alternative: str) -> None:
-    """Refuse to allocate more memory than is free."""
-    free_bytes = free_host_bytes()
-    if size_bytes > free_bytes:
-        raise UsageError(
-            f"{what} needs {size_bytes / 1e9:,.1f} GB, and {free_bytes / 1e9:,.1f} GB is free. "
-            f"{alternative}"
-        )

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from zapq.sa.gains import ZAP_MATRIX_STEP, checked_matrix_step, initial_jacobian
+from zapq.errors import UsageError
+from zapq.sa.checks import checked_count, checked_matrix_step, checked_step, initial_jacobian
+from zapq.sa.gains import ZAP_MATRIX_STEP
 from zapq.sa.updates import StepSize
 
 _DELAYED_ONE_OVER_N = StepSize(offset=100.0)
@@ -30,12 +32,19 @@ class DampedZap:
     initial: ArrayLike = -1.0
 
     def start(self, size: int) -> "DampedZapState":
+        """A fresh state for `size` parameters, whose `change` takes each batch."""
+        if not 0 < self.damping < np.inf:
+            raise UsageError(f"damping must be a number above 0, not {self.damping}.")
+        checked_count(self.refresh, "refresh")
+        checked_step(self.step)
         checked_matrix_step(self.matrix_step)
         return DampedZapState(self, initial_jacobian(self.initial, size), np.zeros((size, size)))
 
 
 @dataclass
 class DampedZapState:
+    """Â, its damped inverse as last computed, and the counts so far."""
+
     gain: DampedZap
     jacobian: np.ndarray
     inverse: np.ndarray
@@ -51,6 +60,11 @@ class DampedZapState:
             slopes: [B, d] their gradients, β ∇q(x′, φ) − ∇q(x, u).
         """
         gain, count, earlier = self.gain, len(errors), self.samples
+        if not count or not traces.shape == slopes.shape == (count, len(self.jacobian)):
+            raise UsageError(
+                f"traces and slopes need a row of {len(self.jacobian)} for each of the {count} "
+                f"errors, not the shapes {traces.shape} and {slopes.shape}."
+            )
         self.samples += count
         self.batches += 1
         gamma = gain.matrix_step.over(earlier, count)

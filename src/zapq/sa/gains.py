@@ -12,8 +12,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from zapq.errors import UsageError
-from zapq.sa.compiled import require_memory
-from zapq.sa.linalg import invertible
+from zapq.sa.checks import (
+    checked_count,
+    checked_matrix_step,
+    checked_step,
+    initial_jacobian,
+    square_matrix,
+)
+from zapq.sa.linalg import invertible, least_squares
 from zapq.sa.updates import (
     BatchedZapState,
     GainState,
@@ -32,7 +38,7 @@ POLYAK_RUPPERT_STEP = StepSize(power=0.6)
 
 
 class Gain:
-    """What every gain offers."""
+    """The base of the gains that `find_root`, `Recursion` and the classical agents take."""
 
     def start(self, size: int) -> GainState:
         """A fresh state for `size` parameters."""
@@ -47,7 +53,9 @@ class Gain:
 class Scalar(Gain):
     """θ += αₙ f: the recursion of Robbins and Monro.
 
-    With `per_visit`, each entry of a table counts its own n, as in Watkins' Q-learning.
+    Attributes:
+        step: αₙ, by default 1/n.
+        per_visit: whether each entry of a table counts its own n, as in Watkins' Q-learning.
     """
 
     step: StepSize = ONE_OVER_N
@@ -55,12 +63,12 @@ class Scalar(Gain):
 
     def start(self, size: int) -> ScalarState:
         visits = np.zeros(size if self.per_visit else 0)
-        return ScalarState(_checked(self.step), np.zeros(1, np.int64), visits, lag=np.zeros(0))
+        return ScalarState(checked_step(self.step), np.zeros(1, np.int64), visits, lag=np.zeros(0))
 
 
 @dataclass(frozen=True)
 class PolyakRuppert(Scalar):
-    """Large scalar steps, reporting the running mean of θ."""
+    """Large scalar steps, by default n^−0.6, reporting the running mean of θ."""
 
     step: StepSize = POLYAK_RUPPERT_STEP
 
@@ -80,7 +88,7 @@ class Matrix(Gain):
 
     def start(self, size: int) -> MatrixState:
         gain = square_matrix(self.matrix, size, "The gain matrix")
-        return MatrixState(_checked(self.step), np.zeros(1, np.int64), gain, np.zeros(size))
+        return MatrixState(checked_step(self.step), np.zeros(1, np.int64), gain, np.zeros(size))
 
 
 @dataclass(frozen=True)
@@ -91,6 +99,8 @@ class Zap(Gain):
     wild steps for a long time; `step=StepSize(2, 2)` forgets those at 4/3 of the covariance.
 
     Attributes:
+        step: αₙ.
+        matrix_step: γₙ, which must start below 1.
         initial: Â₀, a matrix or a multiple of the identity.
     """
 
@@ -101,13 +111,14 @@ class Zap(Gain):
     def start(self, size: int) -> ZapState:
         matrix_step = checked_matrix_step(self.matrix_step)
         return ZapState(
-            step=_checked(self.step),
+            step=checked_step(self.step),
             matrix_step=matrix_step,
             samples=np.zeros(1, np.int64),
             jacobian=invertible(initial_jacobian(self.initial, size)),
             decay=np.ones(1),
             gamma=np.array([matrix_step.at(1)]),
             fresh_for=np.zeros(1, np.int64),
+            terms=np.zeros(1, np.int64),
         )
 
 
@@ -125,7 +136,7 @@ class BatchedZap(Gain):
 
     A step solves its system by refining on an earlier inverse, in O(d²), and inverts anew only when
     that fails to reach `tolerance`. With sparse samples and the default batch of d, a sample
-    therefore costs O(d) once Â has settled.
+    therefore costs O(d) once Â has settled. The other attributes are those of `Zap`.
     """
 
     batch: int | None = None
@@ -135,13 +146,13 @@ class BatchedZap(Gain):
     tolerance: float = 1e-4
 
     def start(self, size: int) -> BatchedZapState:
-        batch = size if self.batch is None else int(self.batch)
-        if batch < 1:
-            raise UsageError(f"batch must be at least 1, not {self.batch}.")
+        batch = size if self.batch is None else checked_count(self.batch, "batch")
+        if not 0 <= self.tolerance < 1:
+            raise UsageError(f"tolerance must be at least 0 and below 1, not {self.tolerance}.")
         matrix_step = checked_matrix_step(self.matrix_step)
         gamma = matrix_step.over(0, batch)
         return BatchedZapState(
-            step=_checked(self.step),
+            step=checked_step(self.step),
             matrix_step=matrix_step,
             batch=batch,
             tolerance=float(self.tolerance),
@@ -169,46 +180,11 @@ class LeastSquares(Gain):
         )
 
     def estimate(self, state: LeastSquaresState, theta: np.ndarray) -> np.ndarray:
-        return theta - np.linalg.lstsq(state.matrix, state.total, rcond=None)[0]
+        return theta - least_squares(state.matrix, state.total)
 
 
 def checked_gain(gain: object) -> Gain:
+    """`gain` itself, or an error if it is not one."""
     if not isinstance(gain, Gain):
         raise UsageError(f"gain must be one of zapq.sa's, such as zapq.sa.Zap(), not {gain!r}.")
     return gain
-
-
-def square_matrix(value: ArrayLike, size: int, name: str) -> np.ndarray:
-    """A fresh [size, size] matrix from a matrix or a multiple of the identity."""
-    matrix = np.array(value, dtype=np.float64, order="C")
-    if matrix.shape not in ((), (size, size)):
-        raise UsageError(f"{name} must be a number or {size} × {size}, not shaped {matrix.shape}.")
-    if not np.isfinite(matrix).all():
-        raise UsageError(f"{name} holds NaN or infinity.")
-    return matrix if matrix.ndim else matrix * np.eye(size)
-
-
-def initial_jacobian(value: ArrayLike, size: int) -> np.ndarray:
-    require_memory(
-        4 * 8 * size**2,
-        f"A matrix gain for {size:,} parameters",
-        "Use fewer features, a scalar gain, or on a table the default zap, which is sparse.",
-    )
-    return square_matrix(value, size, "The initial Jacobian")
-
-
-def checked_matrix_step(step: StepSize) -> StepSize:
-    step = _checked(step)
-    if step.at(1) >= 1:
-        raise UsageError(f"matrix_step must start below 1, or it erases Â₀: give {step} an offset.")
-    return step
-
-
-def _checked(step: StepSize) -> StepSize:
-    if not isinstance(step, StepSize):
-        raise UsageError(f"A step must be a StepSize; a constant one is StepSize({step}, power=0).")
-    # All floats, so that every step size shares one compiled kernel.
-    step = StepSize(*map(float, step))
-    if not (0 < step.scale < np.inf and -1 < step.offset < np.inf and 0 <= step.power <= 1):
-        raise UsageError(f"{step} needs a scale above 0, an offset above -1 and a power in [0, 1].")
-    return step

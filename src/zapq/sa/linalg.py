@@ -1,4 +1,4 @@
-"""The little linear algebra that runs between samples, where a call to LAPACK would cost more."""
+"""The gains' linear algebra. Between samples it is compiled: a call to LAPACK would cost more."""
 
 from typing import NamedTuple
 
@@ -23,14 +23,20 @@ class Sparse(NamedTuple):
 
 
 @inline
+def add_vector(out: np.ndarray, weight: float, vector: Sparse) -> None:
+    """out += weight · vector."""
+    for k in range(len(vector.indices)):
+        out[vector.indices[k]] += weight * vector.values[k]
+
+
+@inline
 def is_crowded(vector: Sparse, dense: np.ndarray) -> bool:
     """Whether whole rows are the quicker way to work with `vector`. If so, it is put in `dense`."""
     if len(vector.indices) <= 4 + len(dense) // 8:
         return False
     for j in range(len(dense)):
         dense[j] = 0.0
-    for k in range(len(vector.indices)):
-        dense[vector.indices[k]] += vector.values[k]
+    add_vector(dense, 1.0, vector)
     return True
 
 
@@ -179,10 +185,27 @@ class Invertible(NamedTuple):
                 change += correction * correction
                 size += solution[i] * solution[i]
             if change <= tolerance * tolerance * size:
-                return True
+                return self.meets_every_row(target, solution, tolerance)
             for i in range(d):
                 residual[i] = target[i] - row_times(self.matrix, i, solution)
         return False
+
+    def meets_every_row(self, target: np.ndarray, solution: np.ndarray, tolerance: float) -> bool:
+        """Whether the equations that a generalised inverse leaves out hold too.
+
+        Refinement cannot see them, so a parameter that was once left out would stay so for good.
+        """
+        whole = True
+        for column in range(len(solution)):
+            whole &= self.pivot_rows[column] >= 0
+        if whole:
+            return True
+        missed = size = 0.0
+        for i in range(len(solution)):
+            residual = target[i] - row_times(self.matrix, i, solution)
+            missed += residual * residual
+            size += target[i] * target[i]
+        return missed <= tolerance * size
 
 
 def invertible(matrix: np.ndarray) -> Invertible:
@@ -197,3 +220,24 @@ def invertible(matrix: np.ndarray) -> Invertible:
         u=np.zeros(vector),
         v=np.zeros(vector),
     )
+
+
+def least_squares(matrix: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """An x that brings the square `matrix` times x nearest to `target`.
+
+    Parameters whose rows are empty get 0. The rest go by LU, ten times quicker than the SVD that
+    dependent ones need.
+    """
+    from scipy.linalg import lapack
+
+    solution, met = np.zeros(len(target)), np.flatnonzero(matrix.any(axis=1))
+    if not len(met):
+        return solution
+    # The transpose is in LAPACK's order, so it is factorised without another copy.
+    block = matrix[np.ix_(met, met)].T
+    norm = lapack.dlange("1", block)
+    factors, pivots, singular = lapack.dgetrf(block, overwrite_a=True)
+    if singular or not lapack.dgecon(factors, norm)[0] > DEPENDENT:
+        return np.linalg.lstsq(matrix, target, rcond=None)[0]
+    solution[met] = lapack.dgetrs(factors, pivots, target[met], trans=1)[0]
+    return solution

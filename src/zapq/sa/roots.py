@@ -1,7 +1,6 @@
 """Stochastic approximation on your own problem: find θ with E f(θ, sample) = 0."""
 
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from numba.extending import is_jitted
 from numpy.typing import ArrayLike
 
 from zapq.errors import TrainingError, UsageError
-from zapq.machine import usable_cores
+from zapq.sa.checks import rising_counts
 from zapq.sa.compiled import kernel
 from zapq.sa.gains import Gain, Zap, checked_gain
 from zapq.sa.linalg import Sparse
@@ -24,12 +23,18 @@ DIVERGED = 1e100
 
 
 class Recursion:
-    """A gain and its θ, stepped one sample at a time by a loop of your own."""
+    """A gain and its θ, stepped one sample at a time by a loop of your own.
+
+    A step raises `TrainingError` if the recursion diverges or meets a NaN.
+
+    Attributes:
+        theta: [d] where the next sample's f and Jacobian are to be taken. Updated in place.
+        samples: how many have been taken.
+    """
 
     def __init__(self, gain: Gain, start: ArrayLike) -> None:
         self.gain = checked_gain(gain)
         self.theta = np.array(start, dtype=np.float64, ndmin=1)
-        """Where the next sample's f and Jacobian are to be taken. Updated in place."""
         if self.theta.ndim != 1 or not self.theta.size or not np.isfinite(self.theta).all():
             raise UsageError(f"The start must be a vector of finite numbers, not {start!r}.")
         self.state = gain.start(len(self.theta))
@@ -40,6 +45,7 @@ class Recursion:
 
     @property
     def estimate(self) -> np.ndarray:
+        """[d] the root as estimated so far: θ, or what an averaging gain makes of it."""
         return self.gain.estimate(self.state, self.theta)
 
     def step(self, f: ArrayLike, jacobian: ArrayLike | None = None) -> None:
@@ -91,7 +97,10 @@ def find_root(
     arrays, the whole loop is compiled too, and releases the GIL.
 
     Args:
+        f: (θ, sample) → [d].
+        start: the first θ, a number or [d].
         jacobian: (θ, sample) → [d, d]. Gains that need it fall back on finite differences.
+        gain: by default Zap with steps 2/(n + 2), which forgets a bad start.
         at: rising sample counts at which to record the estimate.
 
     Returns:
@@ -124,26 +133,6 @@ def find_root(
     return estimates[0] if at is None else np.array(estimates)
 
 
-def replicate(
-    run: Callable[[np.random.Generator], ArrayLike],
-    runs: int,
-    *,
-    seed: int = 0,
-    threads: int | None = None,
-) -> np.ndarray:
-    """Stack the results of `run` over independent generators, whatever the number of threads.
-
-    Threads gain only where `run` spends its time in compiled code.
-    """
-    if runs < 1:
-        raise UsageError(f"runs must be at least 1, not {runs}.")
-    pool = ThreadPoolExecutor(threads or usable_cores())
-    try:
-        return np.array(list(pool.map(run, np.random.default_rng(seed).spawn(runs))))
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
 def finite_differences(f: Callable[..., Any]) -> Callable[..., np.ndarray]:
     """The Jacobian of f in its first argument, by central differences."""
 
@@ -153,13 +142,6 @@ def finite_differences(f: Callable[..., Any]) -> Callable[..., np.ndarray]:
         return np.column_stack(rises) / (2 * widths)
 
     return jacobian
-
-
-def rising_counts(at: Iterable[int]) -> list[int]:
-    counts = [int(count) for count in at]
-    if not counts or (np.diff(counts, prepend=0) <= 0).any():
-        raise UsageError(f"Sample counts must start at 1 or more and rise, unlike {counts}.")
-    return counts
 
 
 def _shaped(value: ArrayLike, shape: tuple[int, ...], name: str) -> np.ndarray:

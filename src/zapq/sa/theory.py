@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from zapq.errors import TrainingError, UsageError
-from zapq.sa.gains import square_matrix
+from zapq.sa.checks import square_matrix
 from zapq.sa.roots import finite_differences
 
 Field = Callable[[np.ndarray], np.ndarray]
@@ -37,6 +37,7 @@ class Covariance:
 
     @property
     def finite(self) -> bool:
+        """Whether the error falls as fast as 1/√n."""
         return bool(np.isfinite(self.matrix).all())
 
     @property
@@ -54,7 +55,13 @@ class Covariance:
 def asymptotic_covariance(
     jacobian: ArrayLike, noise: ArrayLike, gain: ArrayLike = 1.0
 ) -> Covariance:
-    """Σ for steps G f / n, where `gain` is a matrix G or a number g."""
+    """The limit of n·Cov(θₙ) under steps G f / n.
+
+    Args:
+        jacobian: [d, d] A, the mean Jacobian of f at the root.
+        noise: [d, d] Σ_Δ, the long-run covariance of f there.
+        gain: a matrix G or a number g.
+    """
     from scipy.linalg import solve_continuous_lyapunov
 
     a, noise = _jacobian_and_noise(jacobian, noise)
@@ -92,7 +99,7 @@ def least_gain(jacobian: ArrayLike) -> float:
 def mean_flow(mean: Field, start: ArrayLike, times: ArrayLike) -> np.ndarray:
     """dx/dt = f̄(x), the path of scalar gains, as [len(times), d].
 
-    Time starts at 0 and is the sum of the step sizes: about log n for steps of 1/n.
+    `mean` is f̄. Time starts at 0 and is the sum of the step sizes: about log n for steps of 1/n.
     """
     from scipy.integrate import solve_ivp
 
@@ -112,7 +119,10 @@ def mean_flow(mean: Field, start: ArrayLike, times: ArrayLike) -> np.ndarray:
 def newton_flow(
     mean: Field, start: ArrayLike, times: ArrayLike, *, jacobian: Field | None = None
 ) -> np.ndarray:
-    """dx/dt = −∇f̄(x)⁻¹ f̄(x), the path of Zap, along which f̄ decays as e^−t."""
+    """dx/dt = −∇f̄(x)⁻¹ f̄(x), the path of Zap, along which f̄ decays as e^−t.
+
+    It is called as `mean_flow` is. Without `jacobian`, ∇f̄ comes from finite differences.
+    """
     slope = jacobian or finite_differences(mean)
     return mean_flow(lambda x: -np.linalg.solve(slope(x), mean(x)), start, times)
 
@@ -125,7 +135,10 @@ def single_time_scale_flow(
     jacobian: Field | None = None,
     initial: ArrayLike = -1.0,
 ) -> np.ndarray:
-    """dx/dt = −𝒜⁻¹ f̄(x) with d𝒜/dt = ∇f̄(x) − 𝒜 from `initial`: stochastic Newton-Raphson."""
+    """dx/dt = −𝒜⁻¹ f̄(x) with d𝒜/dt = ∇f̄(x) − 𝒜 from `initial`: stochastic Newton-Raphson.
+
+    It is called as `newton_flow` is.
+    """
     slope = jacobian or finite_differences(mean)
     d = np.size(start)
 
@@ -144,14 +157,16 @@ def _jacobian_and_noise(jacobian: ArrayLike, noise: ArrayLike) -> tuple[np.ndarr
 
 def _reached_subspace(drift: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """An orthonormal basis of the least subspace that holds the noise and that the drift keeps."""
-    basis, candidates = np.zeros((len(drift), 0)), noise
-    floor = _ROUNDING**1.5 * np.linalg.norm(noise, 2) * len(drift)
-    while candidates.size and basis.shape[1] < len(drift):
+    sizes, directions = np.linalg.eigh(noise)
+    sizes = np.abs(sizes)
+    basis = new = directions[:, sizes > _ROUNDING**1.5 * sizes.max() * len(drift)]
+    floor = _ROUNDING * np.sqrt(np.linalg.norm(drift, 1) * np.linalg.norm(drift, np.inf))
+    while new.size and basis.shape[1] < len(drift):
+        candidates = drift @ new
         # Projecting twice keeps the basis orthogonal to rounding.
         for _ in range(2):
-            candidates = candidates - basis @ (basis.T @ candidates)
+            candidates -= basis @ (basis.T @ candidates)
         directions, sizes, _ = np.linalg.svd(candidates, full_matrices=False)
         new = directions[:, sizes > floor]
-        basis, candidates = np.hstack([basis, new]), drift @ new
-        floor = _ROUNDING * np.linalg.norm(drift, 2)
+        basis = np.hstack([basis, new])
     return basis

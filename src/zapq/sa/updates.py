@@ -14,7 +14,15 @@ from typing import NamedTuple
 import numpy as np
 
 from zapq.sa.compiled import record
-from zapq.sa.linalg import Invertible, Sparse, add_outer, add_product, row_times, scale_matrix
+from zapq.sa.linalg import (
+    Invertible,
+    Sparse,
+    add_outer,
+    add_product,
+    add_vector,
+    row_times,
+    scale_matrix,
+)
 
 # Rounding builds up in a tracked inverse. Starting afresh after this many samples a parameter
 # adds about 2% to the work.
@@ -32,6 +40,7 @@ class StepSize(NamedTuple):
     power: float = 1.0
 
     def at(self, n: float) -> float:
+        """αₙ."""
         if self.power == 1.0:
             return self.scale / (n + self.offset)
         if self.power == 0.0:
@@ -113,6 +122,8 @@ class ZapState(NamedTuple):
     """γ for the sample in hand."""
     fresh_for: np.ndarray
     """Samples left until the inverse is computed afresh. At 0 it is out of date."""
+    terms: np.ndarray
+    """How many the sample in hand has brought."""
 
     def uses_jacobian(self) -> bool:
         return True
@@ -120,7 +131,10 @@ class ZapState(NamedTuple):
     def observe(self, left: Sparse, right: Sparse) -> None:
         weight = self.gamma[0] / ((1.0 - self.gamma[0]) * self.decay[0])
         add_outer(self.jacobian.matrix, weight, left, right, self.jacobian.v)
-        if self.fresh_for[0] > 0 and not self.jacobian.track(weight, left, right):
+        self.terms[0] += 1
+        # A second term means a full Jacobian, which is quicker to invert than to track row by row.
+        tracked = self.fresh_for[0] > 0 and self.terms[0] == 1
+        if not (tracked and self.jacobian.track(weight, left, right)):
             self.fresh_for[0] = 0
 
     def move(self, theta: np.ndarray, trace: Sparse, error: float) -> None:
@@ -129,6 +143,7 @@ class ZapState(NamedTuple):
         self.decay[0] *= 1.0 - self.gamma[0]
         self.gamma[0] = self.matrix_step.at(n + 1.0)
         self.fresh_for[0] -= 1
+        self.terms[0] = 0
         if self.fresh_for[0] <= 0 or self.decay[0] < DECAY_PER_INVERSION:
             scale_matrix(self.jacobian.matrix, self.decay[0])
             self.jacobian.invert()
@@ -160,8 +175,7 @@ class BatchedZapState(NamedTuple):
         add_outer(self.jacobian.matrix, self.gamma[0] / self.batch, left, right, self.jacobian.v)
 
     def move(self, theta: np.ndarray, trace: Sparse, error: float) -> None:
-        for k in range(len(trace.indices)):
-            self.total[trace.indices[k]] += error * trace.values[k]
+        add_vector(self.total, error, trace)
         self.samples[0] += 1
         n = self.samples[0]
         if n % self.batch:
@@ -193,8 +207,7 @@ class LeastSquaresState(NamedTuple):
         add_outer(self.matrix, 1.0, left, right, self.spare)
 
     def move(self, theta: np.ndarray, trace: Sparse, error: float) -> None:
-        for k in range(len(trace.indices)):
-            self.total[trace.indices[k]] += error * trace.values[k]
+        add_vector(self.total, error, trace)
 
 
 GainState = ScalarState | MatrixState | ZapState | BatchedZapState | LeastSquaresState
