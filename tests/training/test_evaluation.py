@@ -131,3 +131,15 @@ def test_compiled_play_on_a_model_agrees_with_its_env(epsilon):
     assert compiled.mean == pytest.approx(stepped.mean, abs=3 * stepped.standard_error)
     assert compiled.lengths.mean() == pytest.approx(stepped.lengths.mean(), rel=0.08)
     assert compiled.cut_off.mean() == pytest.approx(stepped.cut_off.mean(), abs=0.03)
+
+
+def test_evaluations_of_long_episodes_are_spaced_out_unless_their_gap_is_given():
+    def evaluated_at(**settings):
+        env = partial(Counter, length=500)
+        brief = {"steps": 12_000, "learning_starts": 12_000, "final_episodes": 0}
+        rows = zapq.train(env, "dqn", **brief, **settings).metrics
+        return rows.steps[rows.eval_return.notna()].tolist()
+
+    # Each evaluation plays 10 episodes, so 5,000 steps.
+    assert evaluated_at() == [2_000, 8_000]
+    assert evaluated_at(eval_every=4_000) == [4_000, 8_000, 12_000]

@@ -16,7 +16,7 @@ from toy_envs import Catch, Corridor, Counter, Failing, Nim
 
 import zapq
 from zapq.mdp import six_state
-from zapq.runs import RunFolder, files
+from zapq.runs import RunFolder
 
 BRIEF = {"log_every": 100, "eval_every": 300, "eval_episodes": 2, "final_episodes": 3}
 DEEP = BRIEF | {"envs": 20, "learning_starts": 100, "replay_size": 400, "batch_size": 16}
@@ -176,7 +176,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(failing_write, tmp_path, m
         real_fsync(descriptor)
 
     with monkeypatch.context() as patch:
-        patch.setattr(files.os, "fsync", fsync)
+        patch.setattr(os, "fsync", fsync)
         with pytest.raises(ValueError, match=r"No space left.*last checkpoint is whole"):
             zapq.train("CartPole-v1", out=tmp_path, **settings)
     assert_same_run(zapq.resume(tmp_path), zapq.train("CartPole-v1", **settings))

@@ -56,7 +56,7 @@ class DeepAgent:
             self.envs = config.open_envs(task)
             self._scope = stack.pop_all()
         cramped = self._device.type == "cpu" and task.spaces.observations.images
-        if cramped:
+        if cramped or (self._device.type == "cpu" and self.learner.is_large):
             hardware.keep_freed_memory()
         block_samples = _BLOCK_IMAGES_ON_CPU if cramped else _BLOCK_SAMPLES
         self._block_updates = max(1, block_samples // config.batch_size)

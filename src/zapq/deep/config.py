@@ -96,7 +96,8 @@ class DeepConfig(ExploringConfig):
     )
 
     precision: Literal["auto", "float32", "bfloat16"] = setting(
-        "auto", "of the hidden layers; auto is bfloat16 for images on hardware that has it"
+        "auto",
+        "of the hidden layers; auto is bfloat16 for images and wide layers, where it is fast",
     )
     compile: bool | None = setting(None, "use torch.compile; unset, on CUDA with zapq's own parts")
     overlap: bool | None = setting(

@@ -22,15 +22,22 @@ Config = TypeVar("Config", bound=DeepConfig)
 _DEFAULT_REPLAY_SIZE = 200_000
 _DEFAULT_REPLAY_BYTES = 4e9
 _LEARNER_RESERVE_BYTES = 2e9
+_WIDE_LAYER_WEIGHTS = 100_000
 _LARGE_LAYER_WEIGHTS = 200_000
 _MOST_LEARNER_THREADS = 8
 
 
 def fit_to_machine(config: Config, task: Task) -> Config:
     """`config` with every automatic choice made."""
-    has_images = bool(task.spaces.observations.images)
-    widths = [task.spaces.observations.vector_size, *config.hidden, task.spaces.actions.count]
-    large = has_images or any(a * b >= _LARGE_LAYER_WEIGHTS for a, b in pairwise(widths))
+    observations = task.spaces.observations
+    inputs = int((~observations.is_category).sum()) + observations.one_hot_size
+    *hidden, output = (
+        a * b for a, b in pairwise([inputs, *config.hidden, task.spaces.actions.count])
+    )
+    # bfloat16 keeps too few digits of numbers that have not been standardised.
+    wide = config.standardize and max(hidden, default=0) >= _WIDE_LAYER_WEIGHTS
+    worth_rounding = observations.images or (wide and isinstance(config.torso, str))
+    large = bool(observations.images) or max([*hidden, output]) >= _LARGE_LAYER_WEIGHTS
     wants_cuda = large and torch.cuda.is_available()
     name = config.device if config.device != "auto" else "cuda" if wants_cuda else "cpu"
     device = require_device(name)
@@ -49,7 +56,7 @@ def fit_to_machine(config: Config, task: Task) -> Config:
     emulator_threads = max(1, cores - threads) if overlap else cores
     precision = config.precision
     if precision == "auto":
-        precision = "bfloat16" if has_images and _has_bfloat16(device) else "float32"
+        precision = "bfloat16" if worth_rounding and _has_bfloat16(device) else "float32"
     config = config.but(
         device=name,
         threads=threads,

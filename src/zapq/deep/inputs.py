@@ -31,7 +31,7 @@ class Standardizer(nn.Module):
         self.register_buffer("gain", torch.ones(shape))
 
     def forward(self, x: Tensor) -> Tensor:
-        return ((x - self.shift) * self.gain).clamp_(-CLIP_DEVIATIONS, CLIP_DEVIATIONS)
+        return (x - self.shift).mul_(self.gain).clamp_(-CLIP_DEVIATIONS, CLIP_DEVIATIONS)
 
     def observe(self, x: Tensor) -> None:
         variance, mean = torch.var_mean(x.double(), dim=0, correction=0)
@@ -81,10 +81,12 @@ class VectorInput(nn.Module):
         if self.standardizer is not None:
             numbers = self.standardizer.forward(numbers)
         if not self.one_hot_size:
-            return numbers
+            return numbers.to(dtype)
         hot = x[:, self.categories].long() + self.offsets
-        one_hot = x.new_zeros(x.shape[0], self.one_hot_size).scatter_(1, hot, 1.0)
-        return torch.cat([numbers, one_hot], dim=1) if self.number_size else one_hot
+        one_hot = x.new_zeros(x.shape[0], self.one_hot_size, dtype=dtype)
+        rows = torch.arange(x.shape[0], device=x.device)[:, None]
+        one_hot[rows, hot] = torch.ones_like(hot, dtype=dtype)
+        return torch.cat([numbers.to(dtype), one_hot], dim=1) if self.number_size else one_hot
 
     def observe(self, x: Tensor) -> None:
         if self.standardizer is not None:

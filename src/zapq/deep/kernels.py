@@ -18,10 +18,11 @@ from torch import Tensor
 from zapq.deep.optimizers import ADAM_DECAYS, RMSPROP_DECAY, centred_step
 
 Array = np.ndarray
-f32, u32, u64 = np.float32, np.uint32, np.uint64
+f32 = np.float32
+u32, u64 = np.uint32, np.uint64
 
 # On Linux, Numba and PyTorch share one pool of OpenMP threads; elsewhere two pools would compete.
-_kernel = partial(njit, cache=True, parallel=sys.platform == "linux", error_model="numpy")
+_kernel: Any = partial(njit, cache=True, parallel=sys.platform == "linux", error_model="numpy")
 _summing_kernel = _kernel(fastmath={"reassoc", "contract"})
 _centred_step = njit(centred_step, inline="always")
 

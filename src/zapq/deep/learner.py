@@ -48,8 +48,8 @@ class Learner(nn.Module):
         self.register_buffer("epsilon", torch.zeros((), device=self.device))
         self.set_schedules(0)
 
-        large = len(self.weights) >= _WEIGHTS_WORTH_NUMBA
-        one_pass = large and self.device.type == "cpu" and not config.compile
+        self.is_large = len(self.weights) >= _WEIGHTS_WORTH_NUMBA
+        one_pass = self.is_large and self.device.type == "cpu" and not config.compile
         rounded = one_pass and self.dtype == torch.bfloat16 and not config.has_own_arithmetic
         self._running = {
             network: rounded_copy(network) if rounded else network

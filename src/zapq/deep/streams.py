@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
+
+from zapq.deep.dense import dense
 
 
 class Linear(nn.Module):
@@ -26,10 +27,10 @@ class Linear(nn.Module):
             self.bias_noise = nn.Parameter(torch.full((outputs,), noise * bound))
 
     def forward(self, x: Tensor) -> Tensor:
-        mean = functional.linear(x, self.weight, self.bias)
+        mean = dense(x, self.weight, self.bias)
         if not (self.noisy and self.training):
             return mean
-        spread = functional.linear(x * _factor_noise(x), self.weight_noise, self.bias_noise)
+        spread = dense(x * _factor_noise(x), self.weight_noise, self.bias_noise)
         return mean + spread * _factor_noise(spread)
 
 

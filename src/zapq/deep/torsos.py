@@ -11,7 +11,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
+
+from zapq.deep.dense import dense
 
 Shape = tuple[int, ...]
 
@@ -26,7 +27,7 @@ class MLP(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         # On a small network, calling the modules would cost more than their arithmetic does.
         for layer, norm in zip_longest(self.layers, self.norms):
-            x = functional.linear(x, layer.weight, layer.bias)
+            x = dense(x, layer.weight, layer.bias)
             if norm is not None:
                 x = torch.layer_norm(x, norm.normalized_shape, norm.weight, norm.bias)
             x = x.relu_()

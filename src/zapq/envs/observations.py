@@ -145,8 +145,7 @@ class Observations:
     def parts(self) -> tuple[tuple[tuple[int, ...], type], ...]:
         """The shape and dtype of each part of one observation."""
         images = [
-            (leaf.image_shape, np.uint8 if leaf.holds_bytes else np.float32)
-            for leaf in self.images
+            (leaf.image_shape, np.uint8 if leaf.holds_bytes else np.float32) for leaf in self.images
         ]
         vector = [((self.vector_size,), np.float32)] if self.vector_size else []
         return (*vector, *images)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from hashlib import sha256
+from time import perf_counter
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -101,6 +102,8 @@ class Envs:
         self.rng = rng
         self.max_episode_steps = max_episode_steps
         self.steps = 0
+        self.waited_seconds, self.waited_steps = 0.0, 0
+        """Time spent in `recv` since these envs were opened, and the steps that it took."""
         self._backend = backend
         self._reseed_after_steps = reseed_after_steps
         self._clip_rewards = clip_rewards
@@ -125,7 +128,11 @@ class Envs:
         self._backend.send(self._actions)
 
     def recv(self) -> Step:
-        return self._receive(may_reseed=True)
+        began = perf_counter()
+        step = self._receive(may_reseed=True)
+        self.waited_seconds += perf_counter() - began
+        self.waited_steps += self.count
+        return step
 
     def close(self) -> None:
         self._backend.close()

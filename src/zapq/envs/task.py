@@ -18,10 +18,8 @@ from zapq.envs.gym_backend import GymBackend
 from zapq.envs.spaces import Spaces
 from zapq.envs.stepping import Backend, Envs
 from zapq.errors import UsageError
-from zapq.exploration import epsilon_greedy
 from zapq.importing import import_path
 from zapq.machine import usable_cores
-from zapq.seeding import stream
 
 if TYPE_CHECKING:
     from zapq.mdp import MDP
@@ -29,7 +27,6 @@ if TYPE_CHECKING:
 Profile = Literal["table", "vector", "image", "atari"]
 
 MODEST_TABLE_ENTRIES = 200_000
-_PROBE_STEPS = 500
 _UNSAVED = object()
 
 
@@ -93,12 +90,14 @@ class Task:
         *,
         training: bool,
         workers: int = 0,
+        quickly: bool = False,
         max_episode_steps: int | None = None,
     ) -> Envs:
         """`count` envs, already reset. For training, Atari gives single frames to stack.
 
         Args:
             workers: subprocesses for Gymnasium envs; threads for Atari, where 0 is one per core.
+            quickly: whether the learner keeps up with the emulator, as on a GPU.
         """
         options: dict[str, Any] = {"max_episode_steps": max_episode_steps}
         backend: Backend
@@ -106,7 +105,8 @@ class Task:
             threads = workers or usable_cores()
             backend = AtariBackend(self.game, count, threads, stack=1 if training else STACK)
             # Reseeding reloads the ROM, which stalls every env for as long as 250 steps of one.
-            options["reseed_after_steps"] = 400 * max(count, 16)
+            # Doing it rarely lengthens the log that a resumed run must play again.
+            options["reseed_after_steps"] = max(6_400, count * (1_000 if quickly else 100))
             options["clip_rewards"] = training
         elif self.make_env is None:
             count = len(self.instances)
@@ -122,21 +122,6 @@ class Task:
         except BaseException:
             backend.close()
             raise
-
-    def masks_vary(self) -> bool:
-        """Whether brief random play shows one finite observation with different masks."""
-        if self.mdp or not self.spaces.masked:
-            return False
-        rng, seen = stream(0, "mask probe"), dict[int, bytes]()
-        with closing(self.open(1, rng, training=True)) as envs:
-            for _ in range(_PROBE_STEPS):
-                assert envs.mask is not None
-                rows = self.spaces.observations.state_index(envs.observation).tolist()
-                for row, mask in zip(rows, envs.mask, strict=True):
-                    if seen.setdefault(row, mask.tobytes()) != mask.tobytes():
-                        return True
-                envs.step(epsilon_greedy(np.zeros(envs.mask.shape), envs.mask, 1.0, rng))
-        return False
 
     def to_json(self) -> dict[str, Any]:
         plain = {key: _saved(value) for key, value in self.kwargs.items()}

@@ -41,9 +41,6 @@ def choose(
     if agent is None:
         small = task.profile == "table" if approximator is None else approximator != "network"
         agent = "zap" if small else "fast"
-        # Zap's table has one set of actions for each state.
-        if small and task.profile == "table" and task.masks_vary():
-            agent = "q-learning"
     if isinstance(agent, str):
         if agent not in PRESETS:
             raise unknown("agent", agent, PRESETS)

@@ -115,6 +115,7 @@ FAST_ATARI = ATARI.but(
     final_epsilon=0.01,
     epsilon_steps=100_000,
     eval_epsilon=0.001,
+    eval_every=1_000_000,
 )
 
 # Away from Atari, every agent is this with its own ideas added.

@@ -134,6 +134,7 @@ class AgentConfig(Settings):
             stream(self.seed, "training envs"),
             training=True,
             workers=self.workers,
+            quickly=self.device.startswith("cuda"),
             max_episode_steps=self.max_episode_steps,
         )
 

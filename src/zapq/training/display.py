@@ -3,12 +3,16 @@
 import math
 import sys
 import time
+from collections.abc import Iterator
 from datetime import timedelta
 
+from zapq.envs import Envs
+from zapq.machine import usable_cores
 from zapq.runs.metrics import Row
 
 _LIVE_GAP_SECONDS = 0.2
 _PLAIN_GAP_SECONDS = 10.0
+_SLOW_STEP_SECONDS = 5e-4
 
 
 class Display:
@@ -17,7 +21,8 @@ class Display:
         self._may_stop_early = may_stop_early
         self._frame_skip = frame_skip
         self._returns = {"return": math.nan, "eval_return": math.nan}
-        self._first: tuple[float, int] | None = None
+        self._first: tuple[float, int, float] | None = None
+        self._suggested = False
         self._shown_at = time.perf_counter()
         self._live = None
         if sys.stderr.isatty():
@@ -38,31 +43,53 @@ class Display:
     def see(self, row: Row) -> None:
         self._returns |= {name: row[name] for name in self._returns if not math.isnan(row[name])}
 
-    def tick(self, steps: int) -> None:
+    def tick(self, steps: int, trained_seconds: float, evaluating: bool = False) -> None:
         now = time.perf_counter()
         if self._first is None:
-            self._first = now, steps
+            self._first = now, steps, trained_seconds
         elif now - self._shown_at >= (_LIVE_GAP_SECONDS if self._live else _PLAIN_GAP_SECONDS):
             self._shown_at = now
-            line = self._line(steps, (steps - self._first[1]) / (now - self._first[0]))
+            pieces = [*self._standing(steps)]
+            pieces += ["evaluating"] if evaluating else self._outlook(now, steps, trained_seconds)
             if self._live:
+                line = "  ".join(pieces)
                 self._live.update(self._bar, completed=steps, description=line, refresh=True)
             else:
-                print(line, file=sys.stderr, flush=True)
+                print(*pieces, sep="  ", file=sys.stderr, flush=True)
+
+    def suggest_workers(self, envs: Envs) -> None:
+        """Say once that slow envs could be stepped side by side."""
+        if self._suggested or envs.waited_seconds < _PLAIN_GAP_SECONDS:
+            return
+        self._suggested = True
+        step_seconds, workers = (
+            envs.waited_seconds / envs.waited_steps,
+            min(envs.count, usable_cores()),
+        )
+        if step_seconds >= _SLOW_STEP_SECONDS and workers > 1:
+            print(
+                f"The environment takes {1e3 * step_seconds:,.1f} ms a step. With --workers "
+                f"{workers} (workers= in Python), a run steps its copies side by side.",
+                file=sys.stderr,
+            )
 
     def close(self) -> None:
         if self._live:
             self._live.stop()
 
-    def _line(self, steps: int, steps_per_second: float) -> str:
-        left_seconds = max(0, self._total_steps - steps) / max(steps_per_second, 1e-3)
-        pieces = [f"{steps:,} steps"]
+    def _standing(self, steps: int) -> Iterator[str]:
+        yield f"{steps:,} steps"
         if self._frame_skip:
-            pieces.append(f"{steps * self._frame_skip:,} frames")
+            yield f"{steps * self._frame_skip:,} frames"
         for label, value in zip(("return", "eval"), self._returns.values(), strict=True):
             if not math.isnan(value):
-                pieces.append(f"{label} {value:,.5g}")
-        pieces.append(f"{steps_per_second:,.0f} steps/s")
-        bound = "at most " if self._may_stop_early else ""
-        pieces.append(f"{bound}{timedelta(seconds=round(left_seconds))} left")
-        return "  ".join(pieces)
+                yield f"{label} {value:,.5g}"
+
+    def _outlook(self, now: float, steps: int, trained_seconds: float) -> list[str]:
+        """The speed of training alone, and the time left with evaluation and checkpoints."""
+        assert self._first is not None
+        began, first_steps, first_seconds = self._first
+        taken = max(1, steps - first_steps)
+        left = timedelta(seconds=round(max(0, self._total_steps - steps) * (now - began) / taken))
+        speed = taken / max(trained_seconds - first_seconds, 1e-9)
+        return [f"{speed:,.0f} steps/s", f"{'at most ' * self._may_stop_early}{left} left"]

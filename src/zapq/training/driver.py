@@ -67,7 +67,7 @@ class Driver:
         self._callback = callback
         self._show_progress = show_progress
         self._interruption = Interruption()
-        self._judge = Judge(config, task, self._interruption.poll)
+        self._judge = Judge(config, task, self._while_evaluating)
         self._history = History(task.frame_skip)
         self._total_steps = config.steps or config.max_steps
         self._log_at = config.next_log(0)
@@ -134,6 +134,11 @@ class Driver:
                 return None
             self._advance(timer.due_step if self._folder else None)
 
+    def _while_evaluating(self) -> None:
+        self._interruption.poll()
+        if self._display:
+            self._display.tick(self._agent.steps, self._history.seconds, evaluating=True)
+
     def _say_what_is_kept(self, error: BaseException) -> None:
         if isinstance(error, TrainingError):
             error.policy = self._agent.policy()
@@ -152,17 +157,16 @@ class Driver:
             self._history.add(episodes)
             self._judge.see_training(episodes)
         if self._display:
-            self._display.tick(self._agent.steps)
+            self._display.tick(self._agent.steps, self._history.seconds)
 
     def _attend(self) -> None:
         """Evaluate and log, where either is due."""
         agent = self._agent
         eval_return = math.nan
         if self._may_evaluate():
-            eval_return = self._judge.review(
-                agent.policy(), agent.steps, self._history.recent()
-            ).mean
-            self._evaluate_at = self._config.next_evaluation(agent.steps)
+            score = self._judge.review(agent.policy(), agent.steps, self._history.recent())
+            eval_return = score.mean
+            self._evaluate_at = self._config.next_evaluation(agent.steps + self._judge.rest(score))
             if self._task.instances and agent.envs:
                 agent.envs.reset()
                 agent.begin_episodes()
@@ -194,6 +198,8 @@ class Driver:
                 self._writer.append(row)
         if self._display:
             self._display.see(row)
+            if agent.envs and self._task.make_env and not self._config.workers:
+                self._display.suggest_workers(agent.envs)
         return row
 
     def _reason_to_stop(self) -> str | None:

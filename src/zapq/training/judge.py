@@ -64,6 +64,14 @@ class Judge:
             self.verdict = LEVELLED_OFF
         return score
 
+    def rest(self, score: Evaluation) -> int:
+        """Steps to train for after an evaluation, so that long episodes do not swamp training."""
+        if self._task.mdp or self._config.eval_every:
+            return 0
+        # Where a threshold can end the run, looking more often pays for itself.
+        share = 0.9 if self._task.reward_threshold is None else 0.25
+        return int(share * score.lengths.sum())
+
     def choose(self, last: Policy, steps: int) -> tuple[Policy, int]:
         """The last policy and its step, unless the best snapshot beats it in a fresh play-off."""
         if self._best is None or self._best[0] == steps or not self._config.keep_best:
