@@ -20,7 +20,7 @@ from zapq.classic import QLearningConfig
 from zapq.deep import DeepConfig
 from zapq.deep.network import Network
 from zapq.deep.policy import NetworkPolicy
-from zapq.deploy import onnx_classic
+from zapq.deploy import exporting, onnx_classic, onnx_network
 from zapq.envs import make_task
 
 OFFSET = spaces.Discrete(3, start=-1)
@@ -130,7 +130,8 @@ def test_normalisation_and_reward_scale_are_inside(assert_same):
         {"dueling": True, "aggregation": "max", "shared_bias": True, "layer_norm": True},
     ],
 )
-def test_every_head(assert_same, head, settings):
+def test_every_head(assert_same, monkeypatch, head, settings):
+    monkeypatch.delattr(onnx_network, "_by_torch_export")
     assert_same(untrained(VECTOR, head=head, **settings), VECTOR)
 
 
@@ -145,9 +146,33 @@ def test_every_head(assert_same, head, settings):
         ((10, 11, 2), bool, {"torso": "mlp"}),
     ],
 )
-def test_every_torso_and_image_layout(assert_same, shape, dtype, settings):
+def test_every_torso_and_image_layout(assert_same, monkeypatch, shape, dtype, settings):
+    monkeypatch.delattr(onnx_network, "_by_torch_export")  # The quick way must do.
     space = spaces.Box(0, 255 if dtype == np.uint8 else 1, shape, dtype)
     assert_same(untrained(space, **settings), space)
+
+
+@pytest.mark.parametrize(
+    "space", [spaces.Box(0, 255, (210, 160, 3), np.uint8), spaces.Box(50, 60, (1, 200, 200))]
+)
+def test_large_images_are_shrunk_and_then_standardised(assert_same, space):
+    assert_same(trained(partial(bandit, space)), space)
+
+
+def test_own_layers_export_without_the_deprecated_tracer(assert_same, monkeypatch):
+    monkeypatch.delattr(onnx_network, "_by_torchscript")
+    space = spaces.Dict(arm=NESTED["arm"], screen=spaces.Box(0, 255, (131, 61, 3), np.uint8))
+    assert_same(untrained(space, head="implicit", dueling=True, noise=0.5), space)
+
+
+def test_the_policy_itself_is_neither_moved_nor_run(tmp_path, monkeypatch):
+    """So one on a GPU stays there, and only its copy on the CPU is traced."""
+    policy, moved = untrained(VECTOR), []
+    monkeypatch.setattr(Network, "cpu", lambda self: moved.append(self) or self)
+    policy._device = torch.device("cuda")
+    zapq.export(policy, tmp_path / "policy.onnx")
+    assert len(moved) == 1
+    assert moved[0] is not policy.network
 
 
 def test_values_that_cancel_to_nothing_pass_the_check(exported):
@@ -287,6 +312,9 @@ def test_mistakes(tmp_path, monkeypatch):
         zapq.export(policy, tmp_path / "file/policy.onnx")
     with pytest.raises(zapq.UsageError, match=r"such as run\.policy"):
         zapq.export("runs/a", tmp_path / "policy.onnx")
+    monkeypatch.setattr(exporting, "_MOST_ONNX_BYTES", 4 * 3 * 8 - 1)
+    with pytest.raises(zapq.UsageError, match="holds 2 GB at most"):
+        zapq.export(policy, tmp_path / "policy.onnx")
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(zapq.UsageError, match="'export' extra"):
         zapq.export(policy, tmp_path / "policy.onnx")

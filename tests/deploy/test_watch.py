@@ -1,3 +1,4 @@
+import resource
 import sys
 from functools import partial
 
@@ -58,6 +59,35 @@ def test_pace(tmp_path):
     with av.open(tmp_path / "play.mp4") as video, Image.open(tmp_path / "play.gif") as gif:
         assert video.streams.video[0].average_rate == 2
         assert (gif.info["duration"], gif.info["loop"]) == (100, 0)
+
+
+def test_an_mp4_states_its_colours_and_has_its_index_first(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(Lamp, "render", lambda self: np.full((1201, 901, 3), (200, 30, 90), "u1"))
+    zapq.watch(Fixed(Lamp, [0, 1]), Lamp, "at:noon.mp4")
+    content = (tmp_path / "at:noon.mp4").read_bytes()
+    assert content.index(b"moov") < content.index(b"mdat")
+    with av.open(tmp_path / "at:noon.mp4") as video:
+        frame = next(video.decode(video=0))
+    assert (frame.height, frame.colorspace) == (602, 6), "Halved, and SMPTE 170M."
+    np.testing.assert_allclose(frame.to_ndarray(format="rgb24")[300, 200], (200, 30, 90), atol=4)
+
+
+@pytest.mark.parametrize("name", ["play.mp4", "play.gif"])
+def test_a_failure_keeps_the_old_video_and_is_blamed_on_its_cause(tmp_path, monkeypatch, name):
+    policy, path = Fixed(Lamp, [0, 1]), tmp_path / name
+    zapq.watch(policy, Lamp, path)
+    before, limits = path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(before), limits[1]))
+    try:
+        with pytest.raises(zapq.UsageError, match=f"Cannot write .*{name}: File too large"):
+            zapq.watch(policy, Lamp, path, episodes=5)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    monkeypatch.setattr(Lamp, "render", lambda self: (tmp_path / "sprite.png").read_bytes())
+    with pytest.raises(FileNotFoundError, match=r"sprite\.png"):
+        zapq.watch(policy, Lamp, path)
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [before]
 
 
 def test_a_users_env_object_is_left_as_it_was(tmp_path):

@@ -1,13 +1,16 @@
 """Checks on the policy and the file that a user names, made before any long work."""
 
+import errno
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from zapq.errors import UsageError
-from zapq.runs.files import write_atomically
+from zapq.files import replacing
 from zapq.training import Policy
+
+_NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 
 def require_policy(policy: Any, caller: str) -> None:
@@ -27,11 +30,13 @@ def destination(path: str | Path, suffixes: Sequence[str]) -> Path:
     return path
 
 
-def write_file(path: Path, content: bytes) -> None:
-    """An existing file is replaced only by a complete one."""
+@contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    """`replacing`, in a folder that is made if need be."""
     with _reporting_failures(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, content)
+        with replacing(path) as partial:
+            yield partial
 
 
 @contextmanager
@@ -39,4 +44,8 @@ def _reporting_failures(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        # Other errors, such as an environment's while it is filmed, keep their own words.
+        named = Path(str(error.filename).removesuffix(".partial")).absolute()
+        if error.errno not in _NO_ROOM and not path.absolute().is_relative_to(named):
+            raise
         raise UsageError(f"Cannot write {path}: {error.strerror}.") from None

@@ -4,12 +4,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from zapq.classic.policy import LinearPolicy, TablePolicy
-from zapq.deploy.arguments import destination, require_policy, write_file
+from zapq.deploy.arguments import destination, require_policy, writing
 from zapq.errors import UsageError, import_extra
 from zapq.training import Policy
 
 if TYPE_CHECKING:
     from zapq.mdp import MDP
+
+_MOST_ONNX_BYTES = 2e9
+"""An ONNX file is one Protocol Buffers message, which ends at 2 GiB."""
 
 
 def export(policy: Policy, path: str | Path, *, mdp: "MDP | None" = None) -> Path:
@@ -20,12 +23,15 @@ def export(policy: Policy, path: str | Path, *, mdp: "MDP | None" = None) -> Pat
     answers with it. `.csv`, `.tsv` and `.parquet` list the Q-value of every state and action.
 
     Args:
+        policy: such as `run.policy`, on any device.
+        path: an existing file is replaced only by a complete one. `.onnx` needs the `export` extra.
         mdp: the model that the policy learned, for a table with its labels and its legal actions.
     """
     require_policy(policy, "export")
     path = destination(path, (".onnx", ".csv", ".tsv", ".parquet"))
     if path.suffix.lower() == ".onnx":
-        write_file(path, _onnx_model(policy))
+        with writing(path) as partial:
+            _write_onnx(policy, partial)
     else:
         from zapq.deploy.q_table import q_frame
         from zapq.offline import write_table
@@ -34,16 +40,18 @@ def export(policy: Policy, path: str | Path, *, mdp: "MDP | None" = None) -> Pat
     return path
 
 
-def _onnx_model(policy: Policy) -> bytes:
+def _write_onnx(policy: Policy, path: Path) -> None:
     for module in ("onnx", "onnxruntime"):
         import_extra(module, "export")
+    if (size := sum(array.nbytes for array in policy.arrays().values())) > _MOST_ONNX_BYTES:
+        raise UsageError(f"An ONNX file holds 2 GB at most, and this policy has {size / 1e9:.1f}.")
     if isinstance(policy, TablePolicy | LinearPolicy):
-        from zapq.deploy.onnx_classic import classic_model
+        from zapq.deploy.onnx_classic import write_classic
 
-        return classic_model(policy)
+        return write_classic(policy, path)
     from zapq.deep.policy import NetworkPolicy
-    from zapq.deploy.onnx_network import network_model
+    from zapq.deploy.onnx_network import write_network
 
     if not isinstance(policy, NetworkPolicy):
         raise UsageError(f"ONNX export takes zapq's own policies, not a {type(policy).__name__}.")
-    return network_model(policy)
+    return write_network(policy, path)

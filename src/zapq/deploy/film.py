@@ -57,13 +57,12 @@ class Film:
     _steps: int
     _return: float
 
-    def __init__(self, policy: Policy, camera: Camera, suffix: str, fps: float | None) -> None:
+    def __init__(self, policy: Policy, camera: Camera, video: Video) -> None:
         given = {field.name: getattr(camera.task, field.name) for field in fields(Task)}
         self.task = _AnnouncedTask(**given, on_open=self._begin)
         self.policy = _Remembering(policy)
         self._camera = camera
-        self._fps = fps or camera.fps
-        self._video = Video(suffix, self._fps)
+        self._video = video
         self._episode = 0
 
     def see(self, observation: Observation, actions: np.ndarray, step: Step) -> None:
@@ -78,11 +77,8 @@ class Film:
         if step.boundary[0]:
             ending = "cut off by a time limit" if step.episodes.cut_off[0] else "ended"
             frame = self._layout.draw(self._scene, [*self._heading(), ending], None)
-            for _ in range(max(1, round(_END_SECONDS * self._fps))):
+            for _ in range(max(1, round(_END_SECONDS * self._video.fps))):
                 self._video.add(frame)
-
-    def finish(self) -> bytes:
-        return self._video.finish()
 
     def _begin(self, envs: Envs) -> None:
         self._scene, self._mask = self._camera.begin(envs), envs.mask

@@ -1,5 +1,6 @@
 """One frame of a video: the scene on the left, and the Q-values beside it."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -37,9 +38,12 @@ class Layout:
         self._name_characters = max(6, *map(len, self._names))
         height, width = scene.shape[:2]
         side = max(height, width)
-        # Whole multiples keep pixels sharp.
-        zoom = min(max(1, round(_SCENE_SIDE / side)), _MOST_SCENE_SIDE / side)
-        self._scene_size = max(1, round(width * zoom)), max(1, round(height * zoom))
+        # Whole factors keep pixels sharp, and are several times quicker than others.
+        zoom, self._reduction = (
+            max(1, round(_SCENE_SIDE / side)),
+            math.ceil(side / _MOST_SCENE_SIDE),
+        )
+        self._scene_size = tuple(math.ceil(x * zoom / self._reduction) for x in (width, height))
         self._bar_left = _MARGIN + (self._name_characters + _VALUE_CHARACTERS + 4) * GLYPH_WIDTH
         rows = _HEADING_ROWS + min(len(action_names), MAX_ROWS) + 2
         width = self._scene_size[0] + self._bar_left + _BAR_WIDTH + _MARGIN
@@ -53,8 +57,8 @@ class Layout:
         frame = self._blank.copy()
         width, height = self._scene_size
         if scene.shape[:2] != (height, width):
-            method = Image.Resampling.NEAREST if len(scene) < height else Image.Resampling.BOX
-            scene = np.asarray(Image.fromarray(scene).resize(self._scene_size, method))
+            picture = Image.fromarray(scene).reduce(self._reduction)
+            scene = np.asarray(picture.resize((width, height), Image.Resampling.NEAREST))
         top = (len(frame) - height) // 2
         frame[top : top + height, :width] = scene
         panel = frame[_MARGIN:, width:]

@@ -1,29 +1,30 @@
 """A table or a linear policy as ONNX, without PyTorch."""
 
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from zapq.classic.features import Fourier, Radial, Tiles
 from zapq.classic.policy import LinearPolicy, TablePolicy
-from zapq.deploy.onnx_file import checked_model
+from zapq.deploy.onnx_file import write_checked
 from zapq.deploy.q_table import q_table
 from zapq.deploy.tracing import Traced
 from zapq.envs import Observations
 from zapq.errors import UsageError
 
 
-def classic_model(policy: TablePolicy | LinearPolicy) -> bytes:
+def write_classic(policy: TablePolicy | LinearPolicy, path: Path) -> None:
     if isinstance(policy, LinearPolicy) and type(policy.features) in (Tiles, Fourier, Radial):
-        return checked_model(policy, partial(_linear, policy), {})
+        return write_checked(path, policy, partial(_linear, policy), {})
     # Over a finite set of states, any features at all come down to a table.
     if (q := q_table(policy)) is None:
         raise UsageError(
             "This policy's features are your own Python code, which an ONNX file cannot hold. "
             "Train with tiles, fourier or radial features, or compute yours inside the env."
         )
-    return checked_model(policy, partial(_looked_up, q, policy.spaces.observations), {})
+    return write_checked(path, policy, partial(_looked_up, q, policy.spaces.observations), {})
 
 
 def _looked_up(q: np.ndarray, observations: Observations, parts: Any) -> Traced:

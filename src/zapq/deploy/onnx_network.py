@@ -4,9 +4,10 @@ import io
 import logging
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from copy import deepcopy
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import onnx
@@ -14,15 +15,16 @@ import torch
 
 from zapq.deep.network import Network
 from zapq.deep.policy import NetworkPolicy
-from zapq.deploy.onnx_file import checked_model
+from zapq.deploy.onnx_file import write_checked
 from zapq.deploy.tracing import OPSET, Traced
 from zapq.errors import UsageError, import_extra
 
 Converter = Callable[[Network, tuple[torch.Tensor, ...]], onnx.ModelProto]
 
 
-def network_model(policy: NetworkPolicy) -> bytes:
+def write_network(policy: NetworkPolicy, path: Path) -> None:
     config: Any = policy.config
+    # All that follows sees only this copy on the CPU, and the user's policy stays where it is.
     policy = NetworkPolicy(config, policy.spaces, deepcopy(policy.network).cpu())
     typical = {
         part: (standardizer.shift.numpy(), 1 / standardizer.gain.numpy())
@@ -30,18 +32,21 @@ def network_model(policy: NetworkPolicy) -> bytes:
         if (standardizer := module.standardizer) is not None
     }
 
-    def model_by(convert: Converter) -> bytes:
+    def write_by(convert: Converter) -> None:
         least_scale = 0.1 * float(policy.network.value_scale)
         with _silence():
-            return checked_model(policy, partial(_q_values, policy, convert), typical, least_scale)
+            write_checked(path, policy, partial(_q_values, policy, convert), typical, least_scale)
 
-    # TorchScript's tracer is many times quicker than torch.export. It knows fewer operations and
-    # silently follows one side of a branch, so it is trusted with zapq's own layers only.
+    # TorchScript's tracer takes 0.05 s where torch.export takes 2. It silently follows one side of
+    # a branch, so it gets zapq's own layers only; and it is deprecated, so nothing depends on it.
     if all(isinstance(getattr(config, part), str) for part in config.POLICY_PARTS):
-        return model_by(_by_torchscript)
+        with suppress(Exception):
+            return write_by(_by_torchscript)
     import_extra("onnxscript", "export")
     try:
-        return model_by(_by_torch_export)
+        return write_by(_by_torch_export)
+    except OSError:
+        raise
     except Exception as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0].rstrip(".")
         raise UsageError(

@@ -43,9 +43,8 @@ def q_frame(policy: Policy, mdp: "MDP | None") -> "pd.DataFrame":
     spaces = policy.spaces
     if mdp is None:
         listed = np.ones(q.shape, bool)
-        state, action = listed.nonzero()
-        columns = state_columns(spaces.observations, spaces.observations.state_values(state))
-        columns["action"] = action_labels(spaces.actions)[action]
+        values = spaces.observations.state_values(np.arange(len(q)))
+        states, actions = state_columns(spaces.observations, values), action_labels(spaces.actions)
     else:
         if np.shape(getattr(mdp, "available", ())) != q.shape:
             raise UsageError(
@@ -53,13 +52,14 @@ def q_frame(policy: Policy, mdp: "MDP | None") -> "pd.DataFrame":
                 f"actions, not {mdp!r}."
             )
         listed = mdp.available & ~mdp.terminal[:, None]
-        state, action = listed.nonzero()
-        columns = {
-            "state": pd.Series(mdp.state_labels).to_numpy()[state],
-            "action": pd.Series(mdp.action_labels).to_numpy()[action],
-        }
-    columns["q"] = q[state, action]
+        states = {"state": pd.Series(mdp.state_labels).to_numpy()}
+        actions = pd.Series(mdp.action_labels).to_numpy()
+    by_pair = {name: labels[:, None] for name, labels in states.items()} | {
+        "action": actions,
+        "q": q,
+    }
     # Without each state's mask, the highest value may be that of an illegal action.
     if mdp is not None or not spaces.masked:
-        columns["best"] = greedy(q, listed)[state] == action
-    return pd.DataFrame(columns)
+        by_pair["best"] = greedy(q, listed)[:, None] == np.arange(len(actions))
+    columns = {name: np.broadcast_to(x, q.shape)[listed] for name, x in by_pair.items()}
+    return pd.DataFrame(columns, copy=False)

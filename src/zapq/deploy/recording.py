@@ -17,9 +17,15 @@ from zapq.training.evaluation import Evaluation
 
 
 def record(policy: Policy, env: Any, path: str | Path, **options: Any) -> Evaluation:
-    """`zapq.evaluate` with these `options`, and every step written to a CSV, TSV or Parquet file.
+    """Evaluate `policy`, write every step to a log that `zapq.fit` reads, and return the score.
 
     Episode `i` of the log is the one that scored `returns[i]`.
+
+    Args:
+        policy: such as `run.policy`. Its observations may hold no image.
+        env: as for `train`.
+        path: ends in `.csv`, `.tsv` or `.parquet`.
+        options: those of `zapq.evaluate`. Without `epsilon`, each state has one action in the log.
     """
     require_policy(policy, "record")
     path = destination(path, (".csv", ".tsv", ".parquet"))

@@ -22,8 +22,17 @@ _IR_VERSION = 8
 
 
 class Graph:
+    """An ONNX model that grows by a node with each operation on its `Traced` values."""
+
     def __init__(self) -> None:
-        self._proto = onnx.GraphProto(name="policy")
+        self.model = helper.make_model(
+            onnx.GraphProto(name="policy"),
+            ir_version=_IR_VERSION,
+            opset_imports=[helper.make_opsetid("", OPSET)],
+            producer_name="zapq",
+            producer_version=__version__,
+        )
+        self._proto = self.model.graph
         self._passed_checks: list[Traced] = []
         self._check_name = "check"
 
@@ -80,15 +89,6 @@ class Graph:
         """`index`, made to depend on every check, so that no runtime drops them as unused."""
         return sum(self._passed_checks, index)
 
-    def model(self) -> onnx.ModelProto:
-        return helper.make_model(
-            self._proto,
-            ir_version=_IR_VERSION,
-            opset_imports=[helper.make_opsetid("", OPSET)],
-            producer_name="zapq",
-            producer_version=__version__,
-        )
-
 
 @dataclass(frozen=True, eq=False)
 class Traced(NDArrayOperatorsMixin):
@@ -116,10 +116,14 @@ class Traced(NDArrayOperatorsMixin):
         return self.graph.node("Cast", [self], self.example.astype(dtype), to=_element_type(dtype))
 
     def reshape(self, *shape: int) -> "Traced":
+        if shape == (-1, *self.shape[1:]):
+            return self
         sizes = self.graph.constant(shape, np.int64)
         return self.graph.node("Reshape", [self, sizes], self.example.reshape(shape))
 
     def transpose(self, *axes: int) -> "Traced":
+        if list(axes) == sorted(axes):
+            return self
         return self.graph.node("Transpose", [self], self.example.transpose(axes), perm=axes)
 
     def sum(self, axis: int | None = None, keepdims: bool = False) -> "Traced":

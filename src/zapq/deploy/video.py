@@ -1,9 +1,9 @@
-"""RGB frames to MP4 or GIF, in memory."""
+"""RGB frames to an MP4 or GIF file."""
 
-import io
 from collections.abc import Callable
 from fractions import Fraction
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 import av
@@ -18,18 +18,24 @@ _COLOUR_CUBE = np.array([*product((0, 64, 128, 192, 255), repeat=3)], np.uint8)
 
 
 class Video:
-    def __init__(self, suffix: str, fps: float) -> None:
-        self._file = io.BytesIO()
-        self._container = av.open(self._file, "w", format=suffix[1:])
+    """Encodes frames as they come. The file is whole once it is closed."""
+
+    def __init__(self, path: Path, suffix: str, fps: float) -> None:
+        self.fps = fps
         self._is_gif = suffix == ".gif"
+        # With its index first, an MP4 plays in a browser before it has all arrived.
+        layout = {} if self._is_gif else {"movflags": "faststart"}
+        # FFmpeg would take what comes before a colon in a relative path for a protocol.
+        self._container = av.open(path.absolute(), "w", suffix[1:], container_options=layout)
         self._convert: Converter | None = None
         self._stream: Any
         if self._is_gif:
             self._stream = self._container.add_stream("gif", _rate(min(fps, _FASTEST_GIF_FPS)))
             self._stream.pix_fmt = "pal8"
         else:
-            quality = {"preset": "ultrafast", "crf": "24"}
-            self._stream = self._container.add_stream("libx264", _rate(fps), quality)
+            # Unless told the matrix that `_to_yuv` uses, players guess another for large frames.
+            options = {"preset": "ultrafast", "crf": "24", "colorspace": "smpte170m"}
+            self._stream = self._container.add_stream("libx264", _rate(fps), options)
             self._stream.pix_fmt = "yuv420p"
 
     def add(self, pixels: np.ndarray) -> None:
@@ -39,10 +45,10 @@ class Video:
             self._convert = _to_palette(pixels) if self._is_gif else _to_yuv()
         self._container.mux(self._stream.encode(self._convert(pixels)))
 
-    def finish(self) -> bytes:
-        self._container.mux(self._stream.encode())
-        self._container.close()
-        return self._file.getvalue()
+    def close(self) -> None:
+        with self._container:
+            if self._convert:
+                self._container.mux(self._stream.encode())
 
 
 def _to_yuv() -> Converter:

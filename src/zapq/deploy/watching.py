@@ -1,5 +1,6 @@
 """A video of a policy at play."""
 
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from zapq import api
-from zapq.deploy.arguments import destination, require_policy, write_file
+from zapq.deploy.arguments import destination, require_policy, writing
 from zapq.envs import make_task
 from zapq.errors import import_extra
 from zapq.settings import setting
@@ -33,8 +34,12 @@ def watch(
 ) -> Evaluation:
     """Write an MP4 or GIF of `policy` at play, beside its Q-values, and return its score.
 
+    It needs the `video` extra.
+
     Args:
-        env: as for `train`. One that cannot render is shown by its observations.
+        policy: such as `run.policy`.
+        env, env_kwargs: as for `train`. An env that cannot render is shown by its observations.
+        path: ends in `.mp4` or `.gif`. An existing file is replaced only by a complete one.
         settings: `episodes` (1), `fps`, and `seed`, `epsilon`, `max_episode_steps` and `protocol`
             as for `evaluate`. Episode `i` is the one that `evaluate` plays alone at `seed + i`,
             except on an `MDP`, which `evaluate` plays in compiled code with other draws.
@@ -46,11 +51,16 @@ def watch(
         import_extra(module, "video")
     from zapq.deploy.cameras import open_camera
     from zapq.deploy.film import Film
+    from zapq.deploy.video import Video
 
     task = make_task(env, env_kwargs)
     task = task.under(plan.protocol or (policy.config.protocol if task.game else None))
-    with open_camera(task) as camera:
-        film = Film(policy, camera, path.suffix.lower(), plan.fps)
+    with (
+        open_camera(task) as camera,
+        writing(path) as partial,
+        closing(Video(partial, path.suffix.lower(), plan.fps or camera.fps)) as video,
+    ):
+        film = Film(policy, camera, video)
         played = [
             api.evaluate(
                 film.policy,
@@ -64,7 +74,6 @@ def watch(
             )
             for episode in range(plan.episodes)
         ]
-    write_file(path, film.finish())
     joined: dict[str, Any] = {
         name: np.concatenate([getattr(evaluation, name) for evaluation in played])
         for name in ("returns", "lengths", "cut_off")
