@@ -1,9 +1,14 @@
 """Writing a file whole or not at all."""
 
+import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+
+from zapq.errors import UsageError
+
+_NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 
 @contextmanager
@@ -23,3 +28,36 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_atomically(path: Path, content: bytes) -> None:
     with replacing(path) as partial:
         partial.write_bytes(content)
+
+
+def destination(path: str | Path, suffixes: Sequence[str]) -> Path:
+    """`path`, if it names a file with one of `suffixes` in a folder that exists or can."""
+    path = Path(path).expanduser()
+    with _reporting_failures(path):
+        if path.suffix.lower() not in suffixes or path.is_dir():
+            endings = " or ".join(filter(None, [", ".join(suffixes[:-1]), suffixes[-1]]))
+            raise UsageError(f"Cannot write {path}: name a file that ends in {endings}.")
+        if not (parent := next(filter(Path.exists, path.absolute().parents))).is_dir():
+            raise UsageError(f"Cannot write {path}: {parent} is not a folder.")
+    return path
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    """`replacing`, in a folder that is made if need be."""
+    with _reporting_failures(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as partial:
+            yield partial
+
+
+@contextmanager
+def _reporting_failures(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        # Other errors, such as an environment's while it is filmed, keep their own words.
+        named = Path(str(error.filename).removesuffix(".partial")).absolute()
+        if error.errno not in _NO_ROOM and not path.absolute().is_relative_to(named):
+            raise
+        raise UsageError(f"Cannot write {path}: {error.strerror}.") from None

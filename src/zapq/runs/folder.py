@@ -43,7 +43,14 @@ class RunFolder:
     def require_run(self) -> None:
         if not self.holds_run:
             why = "it has no config.json" if self.path.is_dir() else "there is no such folder"
-            raise UsageError(f"{self.path} is not a run: {why}.")
+            inside = (
+                path
+                for depth in (1, 2, 3, 4)
+                for path in self.path.glob("*/" * depth + "config.json")
+            )
+            example = next(inside, None)
+            advice = f" Name one of the runs in it, such as {example.parent}." if example else ""
+            raise UsageError(f"{self.path} is not a run: {why}.{advice}")
 
     @contextmanager
     def writing(self) -> Iterator[None]:

@@ -53,9 +53,13 @@ class Judge:
 
         if confirmed or self._best is None or score.mean >= self._best[1]:
             self._best = steps, score.mean, policy
-        if self._to_beat is None:
-            # The first episodes are nearly random, so a first snapshot may already improve on them.
-            self._to_beat = Evaluation(*training) if len(training.returns) >= 10 else score
+        if self._improved_at is None:
+            # Training explores, so a first snapshot may already improve on it. One lucky sample of
+            # it must not set a bar that no policy can clear.
+            latest = (
+                Evaluation(*training) if len(training.returns) >= 10 else self._to_beat or score
+            )
+            self._to_beat = min(self._to_beat or latest, latest, key=score.bar_set_by)
         if score.beats(self._to_beat):
             self._to_beat, self._improved_at = score, steps
         if confirmed:
@@ -147,7 +151,7 @@ class Judge:
         self, policy: Policy, episodes: int, purpose: str, *indices: int, cap: int | None = None
     ) -> Evaluation:
         """`cap` serves where there is no time limit; unset, it follows the training episodes."""
-        cap = cap or max(_LEAST_CAP_STEPS, 2 * self._longest_episode_steps)
+        cap = cap or min(max(_LEAST_CAP_STEPS, 2 * self._longest_episode_steps), DEFAULT_CAP_STEPS)
         try:
             return self._evaluator.play(
                 policy,
