@@ -119,9 +119,10 @@ def test_zap_counts_each_transition_once_however_many_outcomes_a_pair_has(tmp_pa
     np.testing.assert_allclose(policy.q, np.tile([1, 2], (60, 1)))
 
 
-def test_a_large_table_is_solved_for_few_evaluations():
+def test_a_large_model_gets_few_reports():
     model = MDP.from_transitions(np.arange(30_000), 0, 0, 1.0, 1.0, True)
-    assert zapq.train(model, steps=80_000, final_episodes=0).metrics.eval_return.count() == 8
+    metrics = zapq.train(model, steps=80_000, final_episodes=0).metrics
+    assert (len(metrics), metrics.eval_return.count()) == (32, 8)
 
 
 def test_zap_never_prefers_an_action_that_it_has_not_tried():

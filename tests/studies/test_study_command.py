@@ -15,7 +15,7 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 def test_without_a_name_it_lists_the_studies(command, capsys):
     assert command("study") == {"studies": studies.STUDIES}
     assert main(["study"]) == 0
-    assert capsys.readouterr().out.split()[0] == "cliff"
+    assert capsys.readouterr().out.split()[0] == "compare"
 
 
 def test_json_holds_what_python_finds_for_that_seed(command, tmp_path):
@@ -39,6 +39,9 @@ def test_by_default_it_prints_the_findings_and_writes_a_png(capsys, tmp_path):
         (["cliff", "--seed", -1], "seed must be a whole number, at least 0"),
         (["cliff", "--runs", "many"], "runs must be a whole number"),
         (["prioritized", "--steps", "1e8"], "at most 1,048,576"),
+        (["cliff", "--discount", 0.5], "Only compare"),
+        (["compare", "--env-arg", "slip=0.1"], "zapq study compare MODEL"),
+        (["compare", "absent.txt"], "absent.txt"),
         (["cliff", "--out", "cliff.txt"], ".png, .svg or .pdf"),
         (["cliff", "--out", "folder.png"], "folder.png is in the way"),
         (["cliff", "--out", "file/cliff.png"], "file is in the way"),
@@ -58,3 +61,22 @@ def test_different_seeds_share_no_run():
 
 def test_steps_may_be_written_as_the_tutorial_prints_them(command):
     assert command("study", "prioritized", "--runs", 2, "--steps", "1,000")["steps"] == 1_000
+
+
+@pytest.mark.parametrize(("discount", "best"), [(0.5, -1.75), (1, -3)])
+def test_compare_sets_every_method_beside_the_exact_answer(command, tmp_path, discount, best):
+    (tmp_path / "maze.txt").write_text("S.H\n#.G\n")
+    printed = command("study", "compare", "maze.txt", "--discount", discount, "--steps", 20_000)
+    values, errors = printed["findings"].values()
+    methods = ["monte-carlo", "sarsa", "q-learning", "double-q", "speedy-q", "zap"]
+    assert list(values) == ["exact", *methods]
+    # Right, down, right, at a cost of 1 each.
+    assert [values[name] for name in ("exact", "q-learning", "zap")] == pytest.approx([best] * 3)
+    assert errors["zap"] < 1e-4 < errors["sarsa"]
+    assert (tmp_path / "study-compare.png").stat().st_size
+
+
+def test_compare_takes_a_model_that_has_no_map(command):
+    printed = command("study", "compare", "six-state", "--discount", 0.8, "--steps", 5_000)
+    values, _ = printed["findings"].values()
+    assert values["zap"] == pytest.approx(values["exact"]) == pytest.approx(418.229, abs=1e-3)

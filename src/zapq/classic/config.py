@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from zapq import sa
     from zapq.classic.learner import Layout, Learner
 
-LARGE_TABLE_PAIRS = 20_000
+LARGE_MODEL_PAIRS = 20_000
 
 
 class OwnGain(Protocol):
@@ -61,7 +61,7 @@ class ClassicConfig(ExploringConfig):
         if self.device not in ("auto", "cpu"):
             raise UsageError(f"Tables and linear features learn on the CPU, not on {self.device}.")
         if task.mdp:
-            config = config.but(envs=1)
+            config = config.but(envs=1, **self._sparse_reports(task.mdp.available.size))
         if self.features is not None:
             return config.but(approximator="linear")
         if self.approximator == "linear":
@@ -69,6 +69,14 @@ class ClassicConfig(ExploringConfig):
                 features="one-hot" if task.profile == "table" else self.DEFAULT_FEATURES
             )
         return config
+
+    def _sparse_reports(self, pairs: int) -> dict[str, int]:
+        """A report costs a pass over the model, or a solve, which a few fast steps do not merit."""
+        if pairs <= LARGE_MODEL_PAIRS:
+            return {}
+        gap = max(self.steps or self.max_steps, pairs) // 32
+        gaps = {"log_every": gap, "eval_every": 4 * gap}
+        return {name: steps for name, steps in gaps.items() if getattr(self, name) is None}
 
     def next_evaluation(self, steps: int) -> int | None:
         # A small task may be solved by the first regular evaluation, and a run stops only after it
@@ -265,12 +273,7 @@ class ZapConfig(ClassicConfig):
     def resolved(self, task: Task) -> Self:
         if self.batch is not None and self.gain != "batched":
             raise UsageError("batch applies to the gain named batched. Set that too.")
-        config = super().resolved(task)
-        pairs = (task.spaces.observations.states or 0) * task.spaces.actions.count
-        if config._counts and config.eval_every is None and pairs > LARGE_TABLE_PAIRS:
-            # Each evaluation costs a solve, and the usual fifty would take longer than learning.
-            return config.but(eval_every=max((config.steps or config.max_steps) // 8, pairs // 8))
-        return config
+        return super().resolved(task)
 
     def make_learner(self, layout: "Layout") -> "Learner":
         from zapq import sa

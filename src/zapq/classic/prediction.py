@@ -13,9 +13,13 @@ from zapq.classic.config import ClassicConfig, MonteCarloConfig, QLearningConfig
 from zapq.classic.replication import Start, estimates_at
 from zapq.envs import Task, make_task
 from zapq.errors import UsageError, unknown
+from zapq.sa.checks import rising_counts
 from zapq.training import Policy
 
 Method = Literal["monte-carlo", "td", "lstd", "zap"]
+
+# Copies of a live env share the cost of a call, but each leaves an episode unfinished.
+STEPS_PER_ENV, MOST_ENVS = 4_000, 16
 
 
 def predict(
@@ -38,7 +42,8 @@ def predict(
         env: an `MDP`, or anything else that `zapq.train` takes.
         policy: [S] actions or [S, A] probabilities. On a live env, also a trained policy or a
             function from an observation to an action.
-        steps: how long to learn, or rising counts at which to record θ.
+        steps: how long to learn, or rising counts at which to record θ. A long run steps several
+            copies of a live env, and rounds each count up to a whole step of all.
         method: Monte Carlo, TD(λ), LSTD(λ) or Zap TD(λ).
         features: as for `zapq.train`. Unset, θ holds the value of each state.
         trace_decay: λ, by default 0. Monte Carlo has none to choose.
@@ -65,14 +70,15 @@ def predict(
         )
     # With the policy inside the environment there is one action, and Q-learning is TD learning.
     task = _following(make_task(env), policy)
-    config = configs[method](discount=discount, features=features, epsilon=1.0, seed=seed)
+    at = rising_counts(steps if isinstance(steps, Iterable) else [steps])
+    envs = min(max(at[0] // STEPS_PER_ENV, 1), MOST_ENVS)
+    config = configs[method](discount=discount, features=features, epsilon=1, envs=envs, seed=seed)
     config = config if gain is None else config.but(gain=gain)
 
     def column(rng: np.random.Generator) -> np.ndarray:
         theta = start(rng) if callable(start) else start
         return np.asarray(0.0 if theta is None else theta)[..., None]
 
-    at = steps if isinstance(steps, Iterable) else [steps]
     theta = estimates_at(task, config, 1 if runs is None else runs, at, column, None)[..., 0]
     theta = theta if isinstance(steps, Iterable) else theta[:, 0]
     return theta[0] if runs is None else theta

@@ -11,7 +11,7 @@ from zapq.classic.agents import make_agent
 from zapq.classic.config import ClassicConfig
 from zapq.envs import Task, make_task
 from zapq.errors import UsageError
-from zapq.sa.checks import rising_counts
+from zapq.sa.checks import checked_count, require_memory, rising_counts
 
 Start = ArrayLike | Callable[[np.random.Generator], ArrayLike]
 
@@ -58,8 +58,11 @@ def estimates_at(
 ) -> np.ndarray:
     """[runs, len(at), features, A] weights."""
     config, counts = config.resolved(task), rising_counts(at)
+    features, runs = config.make_features(task.spaces), checked_count(runs, "runs")
     if not config.tabular:
-        config = config.but(features=config.make_features(task.spaces))
+        config = config.but(features=features)
+    size = runs * len(counts) * features.size * task.spaces.actions.count
+    require_memory(16 * size, f"Keeping {size:,} estimates", "Ask for fewer runs or step counts.")
 
     def run(rng: np.random.Generator) -> np.ndarray:
         seeded = config.but(seed=int(rng.integers(2**63)))

@@ -1,14 +1,18 @@
 """`zapq study`: recompute and draw a classic result."""
 
-from argparse import SUPPRESS
+from argparse import SUPPRESS, Namespace
 from contextlib import AbstractContextManager
-from dataclasses import asdict
 from functools import partial
+from pathlib import Path
 from time import perf_counter, process_time
+from typing import Any
 
 from zapq import studies
 from zapq.cli.flags import setting_value
 from zapq.cli.parsing import Parser, print_json, results_only
+from zapq.cli.solve import _load as load_model
+from zapq.cli.tables import add_table_options, table_options
+from zapq.errors import UsageError
 from zapq.settings import describe
 
 _PLAN = describe(studies.Plan)
@@ -25,13 +29,13 @@ def main(argv: list[str]) -> None:
     changes = {name: value for name, value in vars(arguments).items() if name in _PLAN}
     began, began_cpu = perf_counter(), process_time()
     with results_only(), _spinner(arguments.name):
-        result = studies.run(arguments.name, **changes)
+        result = studies.run(arguments.name, **changes, **_question(arguments))
         result.draw(picture)
     if arguments.json:
         print_json(
             {
                 "study": arguments.name,
-                **asdict(result.plan),
+                **{name: x for name, x in vars(result.plan).items() if name != "model"},
                 "picture": str(picture),
                 "findings": result.findings,
                 "seconds": perf_counter() - began,
@@ -40,6 +44,18 @@ def main(argv: list[str]) -> None:
         )
     else:
         print(f"{result}\nWrote {picture}")
+
+
+def _question(arguments: Namespace) -> dict[str, Any]:
+    """The model and the discount, which only `compare` takes."""
+    question = {} if arguments.discount is None else {"discount": arguments.discount}
+    if (question or arguments.model) and arguments.name != "compare":
+        raise UsageError(f"Only compare takes a MODEL or --discount; {arguments.name} has its own.")
+    if arguments.model:
+        question["model"] = load_model(arguments, Path(arguments.model).expanduser())
+    elif arguments.env_args or table_options(arguments):
+        raise UsageError("These options describe a model: zapq study compare MODEL [options].")
+    return question
 
 
 def _list_studies(as_json: bool) -> None:
@@ -62,11 +78,15 @@ def _parser() -> Parser:
     parser = Parser("study")
     add = parser.add_argument
     add("name", nargs="?", metavar="NAME", help="the study; without one, list them")
+    add("model", nargs="?", metavar="MODEL", help="for compare: anything that `zapq solve` takes")
+    add("--discount", type=float, metavar="G", help="for compare (default: 0.99)")
     add("--out", metavar="FILE", help="a .png, .svg or .pdf picture (default: study-NAME.png)")
     for name, setting in _PLAN.items():
         default = 0 if name == "seed" else "the study's own"
         help = f"{setting.help} (default: {default})"
         value = partial(setting_value, setting)
         add(setting.flag, type=value, default=SUPPRESS, metavar="N", help=help)
+    parser.add_env_arguments()
     parser.add_json()
+    add_table_options(parser)
     return parser

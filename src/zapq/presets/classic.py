@@ -36,7 +36,8 @@ PRESETS: tuple[Preset, ...] = (
     Preset(
         name="sarsa",
         summary="On-policy temporal differences, with traces or an expected target",
-        table=SarsaConfig(**TABLE),
+        # It values its own exploring, and a wholly random start teaches it that all is hopeless.
+        table=SarsaConfig(**TABLE, first_epsilon=0.3),
         linear=SarsaConfig(**LINEAR, trace_decay=0.9),
     ),
     Preset(

@@ -9,6 +9,7 @@ from zapq.studies.result import Plan, Result
 __all__ = ["STUDIES", "Plan", "Result", "run"]
 
 STUDIES = {
+    "compare": "Every classical method beside the exact answer, on your own gridworld or model",
     "cliff": "Monte Carlo, SARSA and Q-learning beside a cliff",
     "covariance": "Q-learning's errors against the predicted normal, and the gain's threshold",
     "td-basis": "TD(λ) and LSTD(λ) on a shrunken basis; Galerkin against minimum norm",
@@ -25,7 +26,9 @@ def run(name: str, **changes: Any) -> Result:
     """Compute a study.
 
     Args:
-        changes: `seed`, or `runs` and `steps` in place of the study's own.
+        name: one of `STUDIES`.
+        changes: `seed`, or `runs` and `steps` in place of the study's own. `compare` also takes
+            `model`, a `zapq.MDP`, and `discount`.
     """
     if name not in STUDIES:
         raise unknown("study", name, STUDIES)

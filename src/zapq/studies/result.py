@@ -16,6 +16,8 @@ Findings = dict[str, dict[str, float]]
 
 @dataclass(frozen=True, kw_only=True)
 class Plan(Settings):
+    """The size and seed of a study. Each study has defaults of its own."""
+
     seed: int = setting(0, "the same seed gives the same result", low=0)
     runs: int = setting(2, "independent runs of each method", low=2, high=100_000)
     steps: int = setting(1_000, "the length of a run", unit="steps", low=1_000, high=10**9)
@@ -28,7 +30,7 @@ class Plan(Settings):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Result(ABC):
-    """A study adds its measurements as fields."""
+    """What a study measured: print it, or `draw` it. Each study adds its arrays as fields."""
 
     INCHES: ClassVar[tuple[float, float]] = (10, 4)
 
@@ -39,11 +41,16 @@ class Result(ABC):
     def findings(self) -> Findings:
         """The figures that the study is about."""
 
+    @property
+    def inches(self) -> tuple[float, float]:
+        """The width and height of the picture."""
+        return self.INCHES
+
     def draw(self, path: str | Path | None = None) -> "Figure":
         """The picture, also written to `path` if that names a .png, .svg or .pdf file."""
         from zapq.studies.drawing import picture
 
-        return picture(self._draw, self.INCHES, path)
+        return picture(self._draw, self.inches, path)
 
     def __repr__(self) -> str:
         lines = []
