@@ -19,6 +19,7 @@ new,run,=worn,1,0
 def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "machine.csv").write_text(MACHINE)
+    (tmp_path / "excel.txt").write_text(MACHINE.replace(",", "\t"), encoding="utf-16")
     (tmp_path / "map.txt").write_text("S#G\r\n...\r\n", encoding="utf-8-sig")
     (tmp_path / "wide.txt").write_text("S.G", encoding="utf-16")
     (tmp_path / "own.py").write_text(
@@ -37,6 +38,7 @@ def files(tmp_path, monkeypatch):
         ("wide.txt --discount 1 --encoding utf-16", -2),
         ("own.py:make --discount 0.5 --env-arg pay=3 --method value", 6),
         ("machine.csv --discount 0.5", 3),
+        ("excel.txt --discount 0.5 --encoding utf-16", 3),
     ],
 )
 def test_each_kind_of_model(command, start_value, capsys):

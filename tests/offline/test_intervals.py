@@ -54,7 +54,6 @@ def test_random_probes_stay_within_their_stated_error(monkeypatch, reach):
     rows = state, action, (state + random.integers(reach, size=20_000)) % 300, random.random(20_000)
     exact = fit_rows(*rows)
     monkeypatch.setattr(chain, "EXACT_STATES", 10)
-    monkeypatch.setattr(chain, "_ITERATIONS", 20)
     probed = fit_rows(*rows)
     errors = probed.table.standard_error / exact.table.standard_error - 1
     assert exact.relative_error == 0

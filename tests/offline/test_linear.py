@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import zapq
-from zapq.classic.features import OneHot
+from zapq.classic.features import OneHot, Tiles
 from zapq.errors import UsageError
 from zapq.offline.linear import equation
 
@@ -39,6 +39,28 @@ def test_sandwich_errors_match_the_spread_over_logs():
     ]
     scores = [(table.q - true_q(table)) / table.standard_error for table in tables]
     assert np.sqrt(np.mean(np.square(scores))) == pytest.approx(1, abs=0.25)
+
+
+def test_dependent_features_leave_no_rounding_in_the_intervals():
+    # Tilings overlap, and some of so few rows lead to tiles that were never visited.
+    random = np.random.default_rng(0)
+    columns = ["state_0", "state_1", "next_state_0", "next_state_1", "reward"]
+    frame = pd.DataFrame(random.random((600, 5)), columns=columns).assign(action=np.arange(600) % 3)
+    plain, scaled = (
+        zapq.fit(frame.assign(reward=c * frame.reward), 0.8, features="tiles", resolution=3).table
+        for c in (1, 3)
+    )
+    assert plain.standard_error.min() > 0.01
+    np.testing.assert_allclose(scaled.standard_error, 3 * plain.standard_error, rtol=1e-5)
+
+
+def test_sparse_features_give_the_same_as_their_dense_form():
+    tiles = Tiles(0, 1, 3)
+    tables = [
+        zapq.fit(offers(500, 0), 0.8, features=features).table
+        for features in (tiles, lambda x: tiles(x[None])[0])
+    ]
+    pd.testing.assert_frame_equal(*tables)
 
 
 def test_one_hot_features_give_the_table():

@@ -154,6 +154,28 @@ def test_a_state_may_span_columns():
     assert zapq.fit(frame, 0.5).unknown_states == [(2, "x")]
     frame.columns = ["state_0", "state_1", "action", "reward", "state_0_next", "state_1_next"]
     assert zapq.fit(frame, 0.5).unknown_states == [(2, "x")]
+    frame.columns = ["state[0]", "state[1]", "action", "reward", "next_state[0]", "next_state[1]"]
+    assert zapq.fit(frame, 0.5).unknown_states == [(2, "x")]
+
+
+@pytest.mark.parametrize("names", ["state_before,state_after", "state_from,state_to"])
+def test_a_state_before_and_after_is_not_one_state_of_two_columns(names):
+    frame = log(f"episode,{names},action,reward,terminated", "1,A,B,go,0,0", "1,B,C,go,2,1")
+    assert q_of(zapq.fit(frame, 0.5)) == {("A", "go"): 1, ("B", "go"): 2}
+
+
+def test_columns_that_may_or_may_not_make_one_state_must_be_named():
+    frame = log("episode,state_old,state_new,action,reward,terminated", "1,A,B,go,3,1")
+    with pytest.raises(UsageError, match=r"state_old, state_new.*--state"):
+        zapq.fit(frame, 0.5)
+    assert zapq.fit(frame, 0.5, state="state_old,state_new").policy == {("A", "B"): "go"}
+
+
+def test_a_label_cannot_act_on_the_terminal():
+    frame = pd.DataFrame({"state": "\x1b[2Ja", "action": ["x\ny", "z"], "reward": [0, 1]})
+    summary = repr(zapq.fit(frame.assign(next_state=frame.state), 0.5))
+    assert "\x1b" not in summary
+    assert "x\ny" not in summary
 
 
 SEQUENCE = log(
@@ -186,7 +208,7 @@ def test_next_states_follow_from_the_order_within_episodes(frame, options):
     [
         (SEQUENCE.drop(columns="terminated"), "--episode-end"),
         (SEQUENCE.drop(columns="episode"), "column 'step'.*twice"),
-        (SEQUENCE.assign(step="2024/" + SEQUENCE.step.astype(str)), "column 'step'.*2024-12-31"),
+        (SEQUENCE.assign(step="1/" + SEQUENCE.step.astype(str)), "column 'step'.*2024-12-31"),
         (SEQUENCE.drop(columns=["episode", "step"]), "--next-state, --episode or --step"),
     ],
 )

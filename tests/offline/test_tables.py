@@ -3,6 +3,7 @@
 import gzip
 import json
 
+import duckdb
 import numpy as np
 import openpyxl
 import pandas as pd
@@ -11,6 +12,7 @@ import pytest
 import zapq
 from zapq.errors import UsageError
 from zapq.offline import read_model, write_table
+from zapq.offline.tables import writer
 from zapq.offline.tables.table import workspace
 
 HEADER = ["state", "action", "reward", "next_state", "terminated"]
@@ -51,6 +53,19 @@ SAVED = {
     "blank rows": CLEAN.replace("\n7,", "\n\n,,,,\n  \n7,") + '"","","","",""\n',
     "title": 'Plant log, "March"\n\n' + CLEAN,
     "headers": CLEAN.replace(",".join(HEADER), " STATE,Action ,Reward ($),Next State,Terminated"),
+    "units": CLEAN.replace(
+        ",".join(HEADER), "State [id],action,Reward (EUR),next state,Done (y/n)"
+    ),
+    "before and after": CLEAN.replace("next_state", "state_after").replace(
+        "state,", "state_before,"
+    ),
+    "from and to": CLEAN.replace("next_state", "To state").replace("state,a", "From state,a"),
+    "title that starts with a quote": '"March" log\n' + CLEAN,
+    "title that would hide a row": '"March" log\n' + CLEAN.replace("007", '"007"'),
+    "quoted header after a byte-order mark": "\ufeff" + CLEAN.replace("state,a", '"state",a'),
+    "quotes after spaces": CLEAN.replace(",NA,", ',   "NA",'),
+    "stray tab": CLEAN.replace(",NA,", ",NA\t,"),
+    "long note": "".join(f"{line},{'x' * 200_000}\n" for line in CLEAN.splitlines()),
     "extra columns": "".join(f"x,{line},note\n" for line in CLEAN.splitlines()),
     "spaces": CLEAN.replace(",", " , "),
     "yes and blank": CLEAN.replace("True", "yes").replace("False", ""),
@@ -87,6 +102,49 @@ def test_every_format_gives_the_same_table(fit_text, tmp_path):
         fit_text(gzip.compress(CLEAN.encode()), "log.csv.gz"),
     ]:
         pd.testing.assert_frame_equal(result.table, expected)
+
+
+def test_json_lines_may_have_hundreds_of_rare_keys(fit_text):
+    lines = [
+        dict(zip(HEADER, row, strict=True)) | {f"tag {number}": 1, "": 0}
+        for number, row in enumerate(ROWS * 100)
+    ]
+    assert q_by_state(fit_text("\n".join(map(json.dumps, lines)), "log.jsonl")) == Q
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [("{oops", "row 2 is not JSON"), ('{"Terminated": true}', "2 columns named 'terminated'")],
+)
+def test_broken_json_lines_are_refused(fit_text, line, message):
+    first = json.dumps(dict(zip(HEADER, ROWS[0], strict=True)))
+    with pytest.raises(UsageError, match=message):
+        fit_text(f"{first}\n{line}\n", "log.jsonl")
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        ("12.2023", "01.2024", "02.2024"),
+        ("9.2019", "10.202", "1.2021"),
+        ("12/2023", "1/2024", "2/2024"),
+        ("2023.9", "2023.10", "2024.1"),
+        ("2023-12", "2024-01", "2024-02"),
+        ("0.5", "1.2024", "2.1999"),
+        ("2024-03-31 02:45", "2024-03-31 03:15", "2024-03-31 03:45"),
+    ],
+    ids=str,
+)
+def test_steps_are_put_in_order(fit_text, steps):
+    rows = [f"{steps[1]},B,go,0,0", f"{steps[2]},C,go,4,1", f"{steps[0]},A,go,0,0"]
+    result = fit_text("\n".join(["step,state,action,reward,terminated", *rows]))
+    assert q_by_state(result) == {"A": 1, "B": 2, "C": 4}
+
+
+@pytest.mark.parametrize("step", ["01/02/24", "01-02-24", "01.02", "01.02.2024"])
+def test_a_date_whose_order_is_in_doubt_is_refused(fit_text, step):
+    with pytest.raises(UsageError, match=r"row 2, column 'step'.*2024-12-31"):
+        fit_text(f"step,state,action,reward\n{step},A,go,1\n")
 
 
 def test_a_name_with_brackets_is_not_a_pattern(fit_text, tmp_path):
@@ -214,6 +272,17 @@ def test_formulas_stay_text_and_read_back(tmp_path):
     written = pd.read_csv(path).state.tolist()
     assert written == ["'=1+1", "''=quoted", "'@sum", "'-x", "-1", "'plain"]
     assert zapq.fit(path, 0.5).policy == dict.fromkeys(labels, "+go")
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
+    def fill_the_disk(*_):
+        raise duckdb.IOException('IO Error: Could not write file "q.csv": No space left on device')
+
+    (path := tmp_path / "q.csv").write_text("old")
+    monkeypatch.setattr(writer, "_write", fill_the_disk)
+    with pytest.raises(UsageError, match=r"Cannot write .*q\.csv: No space left"):
+        write_table(pd.DataFrame({"q": [1]}), path)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 
 
 def test_duckdb_may_not_fetch_extensions():

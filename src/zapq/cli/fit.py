@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from zapq import offline
 from zapq.cli.parsing import Parser, print_json
-from zapq.cli.tables import add_table_options, table_options
-from zapq.errors import UsageError
+from zapq.cli.tables import add_table_options, check_out, table_options
 
 if TYPE_CHECKING:
     from zapq.offline.result import Fit, PolicyValue
@@ -14,11 +13,7 @@ if TYPE_CHECKING:
 
 def main(argv: list[str]) -> None:
     arguments = _parser().parse(argv)
-    if arguments.out:
-        out = offline.check_destination(arguments.out)
-        for given in (arguments.log, arguments.policy):
-            if given and out.resolve() == Path(given).expanduser().resolve():
-                raise UsageError(f"--out would overwrite {given}. Choose another file.")
+    check_out(arguments.out, arguments.log, arguments.policy)
     if arguments.plot:
         from zapq.offline.picture import check_picture_path
 
@@ -57,8 +52,18 @@ def main(argv: list[str]) -> None:
 def _parser() -> Parser:
     parser = Parser("fit")
     add = parser.add_argument
-    add("log", help="a CSV, TSV, Parquet, JSON Lines or Excel file of transitions, or a run of zap")
-    add("--discount", type=float, required=True, help="the weight of the next step, from 0 to 1")
+    add(
+        "log",
+        metavar="LOG",
+        help="a CSV, TSV, Parquet, JSON Lines or Excel file of transitions, or a run of zap",
+    )
+    add(
+        "--discount",
+        type=float,
+        required=True,
+        metavar="G",
+        help="the weight of the next step, from 0 to 1",
+    )
     add("--out", metavar="FILE", help="write every state and action to a .csv, .tsv or .parquet")
     add("--plot", metavar="FILE", help="draw the intervals in a .png, .svg or .pdf")
     add(

@@ -3,7 +3,8 @@
 from zapq.mdp.examples import Gridworld, gridworld, six_state
 from zapq.mdp.model import MDP
 from zapq.mdp.sampling import Simulator, sample_start, sample_transition
-from zapq.mdp.solvers import Solution, bellman, evaluate_policy, solve
+from zapq.mdp.solution import Solution
+from zapq.mdp.solvers import bellman, evaluate_policy, solve
 
 __all__ = [
     "MDP",

@@ -39,6 +39,14 @@ class Problem(NamedTuple):
     ends: np.ndarray
     """Whether the row can end the episode, so that its weights sum to less than 1."""
 
+    @staticmethod
+    def of_chain(matrix: sparse.csr_array, reward: Any = 0.0, ends: Any = True) -> "Problem":
+        """The problem in which each state has one row of `matrix`."""
+        size = matrix.shape[0]
+        entries = matrix.indptr.astype(INDEX), matrix.indices.astype(INDEX), matrix.data
+        first_row = np.arange(size + 1, dtype=INDEX)
+        return Problem(first_row, *entries, np.full(size, reward, float), np.full(size, ends, bool))
+
     @property
     def n_states(self) -> int:
         return len(self.first_row) - 1

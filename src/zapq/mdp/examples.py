@@ -93,31 +93,37 @@ def gridworld(
         step_reward: paid for each move, except one into a hole or cliff.
         goal_reward: paid on top for reaching a goal.
         hazard_reward: paid for a move into a hole or cliff.
+        horizon, time_limit: as for `MDP`.
     """
     if not 0 <= slip <= 1:
         raise UsageError(f"slip must be a probability from 0 to 1, not {slip!r}.")
     cells = _parse_map(text)
     places = np.argwhere(cells != "#")
     kinds = cells[cells != "#"]
-    numbers = np.pad(np.full(cells.shape, -1), 1, constant_values=-1)
+    numbers = np.pad(np.full(cells.shape, -1, np.int32), 1, constant_values=-1)
     numbers[tuple((places + 1).T)] = np.arange(len(places))
-    standing = np.flatnonzero(np.isin(kinds, [".", "S"]))
+    standing = np.flatnonzero(np.isin(kinds, [".", "S"])).astype(np.int32)
     starts = np.flatnonzero(kinds == "S") if "S" in kinds else standing
 
-    steps, parts = np.array(list(_MOVES.values())), []
-    for action in range(len(steps)):
-        for turn, chance in [(0, 1 - slip), (1, slip / 2), (-1, slip / 2)]:
-            target = numbers[tuple((places[standing] + 1 + steps[(action + turn) % 4]).T)]
-            target = np.where(target < 0, standing, target)
-            kind = kinds[target]
-            paid = np.where(kind == "H", hazard_reward, step_reward + goal_reward * (kind == "G"))
-            falls = kind == "C"
-            parts.append((standing[~falls], action, target[~falls], chance, paid[~falls]))
-            parts.append(
-                (standing[falls, None], action, starts, chance / len(starts), hazard_reward)
-            )
-    flat = [[column.ravel() for column in np.broadcast_arrays(*part)] for part in parts]
-    columns: Any = map(np.concatenate, zip(*flat, strict=True))
+    reached = np.column_stack(
+        [numbers[tuple((places[standing] + 1 + move).T)] for move in _MOVES.values()]
+    )
+    reached = np.where(reached < 0, standing[:, None], reached)
+    turns = {0: 1.0 - slip, 1: slip / 2, -1: slip / 2} if slip else {0: 1.0}
+    actions = np.arange(len(_MOVES), dtype=np.int32)[:, None]
+    target = reached[:, (actions + np.array(list(turns))) % len(_MOVES)]
+    paid = np.where(
+        np.isin(kinds, ["H", "C"]), hazard_reward, step_reward + goal_reward * (kinds == "G")
+    )
+    moves = np.broadcast_arrays(
+        standing[:, None, None], actions, target, list(turns.values()), paid[target]
+    )
+    # A fall from a cliff becomes a move to each start.
+    copies = np.where(kinds == "C", len(starts), 1)[target].ravel()
+    columns: Any = [np.repeat(column, copies) for column in moves]
+    falls = (kinds == "C")[columns[2]]
+    columns[2][falls] = np.resize(starts, np.count_nonzero(falls))
+    columns[3][falls] /= len(starts)
     world = Gridworld.from_transitions(
         *columns,
         terminal=np.isin(kinds, ["G", "H", "C"]),

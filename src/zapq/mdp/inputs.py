@@ -1,5 +1,7 @@
 """Turn the forms in which users hold a model into one: transitions grouped by state and action."""
 
+from collections.abc import Sequence
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +13,8 @@ from zapq.errors import UsageError
 # Indices take 32 bits, which saves memory traffic, and have no sign, which saves Numba a test.
 INDEX = np.uint32
 MAX_SIZE = 2**31 - 1
+# Wide enough for float32 and for six typed decimals; a typing slip is larger.
+SUM_TOLERANCE = 1e-5
 
 
 class Rows(NamedTuple):
@@ -45,7 +49,33 @@ def as_indices(name: str, values: Any, count: int | None) -> np.ndarray:
         raise UsageError(
             f"{name} must be a whole number from 0 to {limit - 1:,}, not {indices[~valid][0]}."
         )
-    return indices.astype(np.int64, copy=False)
+    return indices if indices.dtype == np.int32 else indices.astype(np.int64, copy=False)
+
+
+def checked_steps(name: str, steps: Any) -> int | None:
+    if steps is None or steps == np.inf:
+        return None
+    if not isinstance(steps, Real) or not float(steps).is_integer() or steps < 1:
+        raise UsageError(f"{name} must be a whole number of steps, at least 1, not {steps!r}.")
+    return int(float(steps))
+
+
+def checked_labels(name: str, labels: Any, count: int) -> Sequence[Any]:
+    if labels is None:
+        return range(count)
+    labels = tuple(labels.tolist() if hasattr(labels, "tolist") else labels)
+    if len(labels) != count or len(set(labels)) != count:
+        raise UsageError(
+            f"{name} needs {count} different labels, "
+            f"but has {len(labels)} of which {len(set(labels))} differ."
+        )
+    return labels
+
+
+def checked_discount(discount: float) -> float:
+    if not (isinstance(discount, Real) and 0 <= discount <= 1):
+        raise UsageError(f"discount must be a number from 0 to 1, not {discount!r}.")
+    return float(discount)
 
 
 def rows_from_matrices(transitions: Any, rewards: Any, terminated: Any) -> Rows:
@@ -90,7 +120,7 @@ def rows_from_columns(
         "next_state": as_indices("next_state", next_state, n_states),
         "probability": as_numbers("probability", probability),
         "reward": as_numbers("reward", reward),
-        "terminated": as_numbers("terminated", terminated) != 0,
+        "terminated": _as_flags("terminated", terminated),
     }
     shapes = {column.shape for column in columns.values()} - {()}
     if [len(shape) for shape in shapes] != [1] or shapes == {(0,)}:
@@ -101,19 +131,25 @@ def rows_from_columns(
     n_actions = n_actions or int(actions.max()) + 1
     _check_size(n_states * n_actions, len(states))
 
-    pair = states * n_actions + actions
-    order = np.argsort(pair, kind="stable")
-    counts = np.bincount(pair, minlength=n_states * n_actions)
-    available = counts > 0
+    pair = states.astype(np.int32) * np.int32(n_actions) + actions.astype(np.int32)
+    # Packing a sparse matrix is a stable counting sort, several times quicker than `argsort`.
+    entries = np.ones(len(pair), bool), (pair, np.arange(len(pair), dtype=np.int32))
+    packed = sparse.csr_array(entries, shape=(n_states * n_actions, len(pair)))
+    available, order = np.diff(packed.indptr) > 0, packed.indices
     available[pair[payments == -np.inf]] = False
     return Rows(
         available.reshape(n_states, n_actions),
-        np.append(0, counts.cumsum()).astype(INDEX),
-        successors[order].astype(INDEX),
+        packed.indptr.astype(INDEX),
+        successors.astype(INDEX)[order],
         chances[order],
         payments[order],
         ends[order],
     )
+
+
+def _as_flags(name: str, values: Any) -> np.ndarray:
+    flags = np.asarray(values)
+    return flags if flags.dtype == bool else as_numbers(name, values) != 0
 
 
 def _transition_matrix(transitions: Any) -> tuple[sparse.csr_array, int, int]:

@@ -53,7 +53,7 @@ class Krylov:
         self._work = np.empty((8, size))
 
     def prepare(self, chain: Problem, discount: float) -> None:
-        _successors_first(chain, self._factors.order)
+        successors_first(chain, self._factors.order)
         _fill(self._factors, chain, discount)
 
     def add_solution(
@@ -67,7 +67,7 @@ class Krylov:
 
 
 @njit(cache=True)
-def _successors_first(chain: Problem, order: np.ndarray) -> None:
+def successors_first(chain: Problem, order: np.ndarray) -> None:
     """Fill `order` with the depth-first postorder along strong entries."""
     _, offsets, next_state, weight, _, _ = chain
     size = len(offsets) - 1

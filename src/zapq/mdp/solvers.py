@@ -1,18 +1,19 @@
 """Exact values of a finite model: optimal ones, or those of a given policy."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
 from numbers import Real
-from typing import get_args
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 
 from zapq.errors import UsageError, unknown
 from zapq.mdp.backup import Iterate, Problem, action_values
-from zapq.mdp.inputs import INDEX, as_indices, as_numbers
+from zapq.mdp.inputs import INDEX, as_numbers, checked_discount, checked_steps
 from zapq.mdp.iteration import Iteration, Method
-from zapq.mdp.model import MDP, SUM_TOLERANCE, checked_steps
+from zapq.mdp.model import MDP
+from zapq.mdp.policies import by_index, chain_under
+from zapq.mdp.solution import Solution
 
 DEFAULT_TOLERANCE = 1e-8
 MAX_ITERATIONS = 1_000_000
@@ -21,33 +22,12 @@ MAX_SCHEDULE_BYTES = 2**32
 _WORST_RELATIVE_ERROR = 1e-4
 
 
-@dataclass(frozen=True)
-class Solution:
-    """Values and a policy. With a horizon, they are those of the first step."""
-
-    q: np.ndarray
-    """[S, A], `-inf` where the action is unavailable."""
-    values: np.ndarray
-    """[S]."""
-    policy: np.ndarray
-    """[S] best actions, -1 in a terminal state with none; or the policy that was evaluated."""
-    error_bound: float
-    """No value is further than this from the truth, nor any `q` beyond its own last digit."""
-    start_value: float
-    """The mean of `values` over the model's start distribution."""
-    iterations: int
-    schedule: np.ndarray | None = None
-    """[horizon, S]: from `solve` with a horizon, the best action at each step."""
-
-
-@dataclass(frozen=True)
-class _Answer:
+class _Answer(NamedTuple):
     q: np.ndarray
     values: np.ndarray
     choice: np.ndarray
     error_bound: float
     iterations: int
-    schedule: np.ndarray | None = None
 
 
 def solve(
@@ -62,6 +42,7 @@ def solve(
     """The optimal values and policy of `mdp`, with a guaranteed bound on their error.
 
     Args:
+        mdp: the model. `zapq.offline.read_model` makes one from a table.
         discount: from 0 to 1. At 1, the total reward must be finite.
         horizon: steps to plan for, by backward induction. By default the model's `horizon`;
             `math.inf` looks past it.
@@ -70,41 +51,53 @@ def solve(
             below 1, or as near to that as rounding allows.
         max_iterations: greedy backups after which to give up, with an error.
     """
-    problem = _problem(mdp)
+    problem, discount, steps = _problem(mdp), checked_discount(discount), _steps(mdp, horizon)
+    _check_tolerance(tolerance)
     if method not in get_args(Method):
         raise unknown("method", str(method), get_args(Method))
     limit = checked_steps("max_iterations", max_iterations) or MAX_ITERATIONS
-    answer = _answer(mdp, problem, mdp.most_outcomes, discount, horizon, method, tolerance, limit)
+    schedule = None
+    if steps:
+        schedule = _empty_schedule(mdp, steps)
+        answer, _ = _induct(problem, mdp.most_outcomes, discount, steps, schedule)
+        schedule[:, mdp.actionless] = -1
+    else:
+        answer = _converge(mdp, problem, mdp.most_outcomes, discount, tolerance, method, limit)
     q = answer.q.reshape(mdp.available.shape)
     policy = answer.choice.astype(np.int64) - problem.first_row[:-1]
-    actionless = mdp.actionless
-    q[actionless], policy[actionless] = -np.inf, -1
-    if answer.schedule is not None:
-        answer.schedule[:, actionless] = -1
-    return _solution(mdp, answer, q, policy, answer.schedule)
+    q[mdp.actionless], policy[mdp.actionless] = -np.inf, -1
+    found = _certified(mdp, answer, tolerance)
+    return Solution(
+        mdp, discount, True, q, policy=policy, horizon=steps, schedule=schedule, **found
+    )
 
 
 def evaluate_policy(
     mdp: MDP,
-    policy: ArrayLike,
+    policy: ArrayLike | Mapping[Any, Any],
     discount: float,
     *,
     horizon: float | None = None,
     tolerance: float | None = None,
 ) -> Solution:
-    """The values of `policy`, given as [S] actions or [S, A] probabilities.
+    """The values of `policy`, with a guaranteed bound on their error.
 
-    `q` is the value of one action followed by the policy. The keywords are those of `solve`.
+    `policy` is [S] action indices, [S, A] probabilities, or a dict from the label of each state to
+    that of its action. `q` is the value of one action followed by the policy. The keywords are
+    those of `solve`.
     """
-    problem = _problem(mdp)
-    chain = _chain(problem, _action_probabilities(mdp, policy))
-    terms = (mdp.most_outcomes + 1) * mdp.n_actions if np.ndim(policy) == 2 else mdp.most_outcomes
-    answer = _answer(mdp, chain, terms, discount, horizon, "auto", tolerance, MAX_ITERATIONS)
-    steps = _steps(mdp, horizon)
-    later = answer.values
-    if steps is not None:
-        later = _induct(chain, terms, float(discount), steps - 1).values
-    return _solution(mdp, answer, bellman(mdp, later, discount), np.asarray(policy), None)
+    problem, discount, steps = _problem(mdp), checked_discount(discount), _steps(mdp, horizon)
+    _check_tolerance(tolerance)
+    policy = by_index(mdp, policy)
+    chain = chain_under(mdp, problem, policy)
+    terms = (mdp.most_outcomes + 1) * mdp.n_actions if policy.ndim == 2 else mdp.most_outcomes
+    if steps:
+        answer, later = _induct(chain, terms, discount, steps, None)
+    else:
+        answer = _converge(mdp, chain, terms, discount, tolerance, "auto", MAX_ITERATIONS)
+        later = answer.values
+    q, found = bellman(mdp, later, discount), _certified(mdp, answer, tolerance)
+    return Solution(mdp, discount, False, q, policy=policy, horizon=steps, schedule=None, **found)
 
 
 def bellman(mdp: MDP, values: ArrayLike, discount: float) -> np.ndarray:
@@ -123,76 +116,76 @@ def bellman(mdp: MDP, values: ArrayLike, discount: float) -> np.ndarray:
         )
     values = values.copy()
     values[mdp.actionless] = 0
-    q = action_values(problem, values, _checked_discount(discount)).reshape(mdp.available.shape)
+    q = action_values(problem, values, checked_discount(discount)).reshape(mdp.available.shape)
     q[mdp.actionless] = -np.inf
     return q
 
 
-def _answer(
+def _converge(
     mdp: MDP,
     problem: Problem,
     terms: int,
     discount: float,
-    horizon: float | None,
-    method: Method,
     tolerance: float | None,
+    method: Method,
     max_iterations: int,
 ) -> _Answer:
-    discount = _checked_discount(discount)
-    if tolerance is not None and not (isinstance(tolerance, Real) and tolerance > 0):
-        raise UsageError(f"tolerance must be a number above 0, not {tolerance!r}.")
-    if steps := _steps(mdp, horizon):
-        answer = _induct(problem, terms, discount, steps)
-    elif discount == 1:
+    """The fixed point of `problem`, whose rows sum at most `terms` products."""
+    if discount == 1:
         from zapq.mdp.episodic import solve_total
 
         totals = solve_total(problem, terms, method, max_iterations, mdp.name_state)
-        answer = _Answer(action_values(problem, totals.values, discount), *totals)
-    else:
-        iteration = Iteration(problem, discount, terms, method, max_iterations)
-        iterate = iteration.iterate
-        iteration.start_from_rewards()
-        wanted = tolerance or DEFAULT_TOLERANCE * min(1, np.abs(iterate.values).max() or 1)
-        iteration.run(0.7 * wanted * (1 - discount))
-        iteration.q += iterate.shift
-        values = iterate.values + iterate.shift
-        answer = _Answer(
-            iteration.q, values, iteration.choice, iterate.error_bound, iteration.count
+        return _Answer(action_values(problem, totals.values, discount), *totals)
+    iteration = Iteration(problem, discount, terms, method, max_iterations)
+    iterate = iteration.iterate
+    iteration.start_from_rewards()
+    wanted = tolerance or DEFAULT_TOLERANCE * min(1, np.abs(iterate.values).max() or 1)
+    iteration.run(0.7 * wanted * (1 - discount))
+    iteration.q += iterate.shift
+    values = iterate.values + iterate.shift
+    return _Answer(iteration.q, values, iteration.choice, iterate.error_bound, iteration.count)
+
+
+def _empty_schedule(mdp: MDP, steps: int) -> np.ndarray:
+    action_type = np.min_scalar_type(-mdp.n_actions)
+    if steps * mdp.n_states * action_type.itemsize > MAX_SCHEDULE_BYTES:
+        raise UsageError(
+            f"A plan of {steps:,} steps for {mdp.n_states:,} states takes over "
+            f"{MAX_SCHEDULE_BYTES >> 30} GB. Use a shorter horizon, or a discount and none."
         )
+    return np.empty((steps, mdp.n_states), action_type)
+
+
+def _induct(
+    problem: Problem, terms: int, discount: float, steps: int, schedule: np.ndarray | None
+) -> tuple[_Answer, np.ndarray]:
+    """Backward induction, which fills any `schedule`. Also gives the second step's values."""
+    q, choice = np.empty(len(problem.reward)), np.empty(problem.n_states, INDEX)
+    iterate, error_bound = Iterate(problem, discount, terms, steer=False), 0.0
+    for step in reversed(range(steps)):
+        later = iterate.values
+        iterate.back_up(problem, q, choice)
+        error_bound = discount * error_bound + iterate.rounding
+        if schedule is not None:
+            np.subtract(choice, problem.first_row[:-1], out=schedule[step], casting="unsafe")
+    return _Answer(q, iterate.values, choice, error_bound, steps), later
+
+
+def _certified(mdp: MDP, answer: _Answer, tolerance: float | None) -> dict[str, Any]:
+    """The fields of `Solution` that concern values, if their error is small enough."""
     usable = max(DEFAULT_TOLERANCE, _WORST_RELATIVE_ERROR * np.abs(answer.values).max())
     if not answer.error_bound <= (tolerance or usable):
         raise UsageError(
             f"Rounding leaves an error of up to {answer.error_bound:.3g} in these values. "
             "Use a smaller discount, or accept that with a larger tolerance."
         )
-    return answer
-
-
-def _induct(problem: Problem, terms: int, discount: float, steps: int) -> _Answer:
-    """Backward induction, from the last step to the first."""
-    action_type = np.min_scalar_type(-int(np.diff(problem.first_row).max()))
-    if steps * problem.n_states * action_type.itemsize > MAX_SCHEDULE_BYTES:
-        raise UsageError(
-            f"A plan of {steps:,} steps for {problem.n_states:,} states takes over "
-            f"{MAX_SCHEDULE_BYTES >> 30} GB. Use a shorter horizon, or a discount and none."
-        )
-    schedule = np.empty((steps, problem.n_states), action_type)
-    q, choice = np.empty(len(problem.reward)), np.empty(problem.n_states, INDEX)
-    iterate, error_bound = Iterate(problem, discount, terms, steer=False), 0.0
-    for actions in schedule[::-1]:
-        iterate.back_up(problem, q, choice)
-        np.subtract(choice, problem.first_row[:-1], out=actions, casting="unsafe")
-        error_bound = discount * error_bound + iterate.rounding
-    return _Answer(q, iterate.values, choice, error_bound, steps, schedule)
-
-
-def _solution(
-    mdp: MDP, answer: _Answer, q: np.ndarray, policy: np.ndarray, schedule: np.ndarray | None
-) -> Solution:
     answer.values[mdp.terminal] = 0
-    start_value = float(np.einsum("s,s", mdp.start, answer.values))
-    error_bound = float(answer.error_bound)
-    return Solution(q, answer.values, policy, error_bound, start_value, answer.iterations, schedule)
+    return {
+        "values": answer.values,
+        "start_value": float(np.einsum("s,s", mdp.start, answer.values)),
+        "error_bound": float(answer.error_bound),
+        "iterations": answer.iterations,
+    }
 
 
 def _problem(mdp: MDP) -> Problem:
@@ -200,8 +193,8 @@ def _problem(mdp: MDP) -> Problem:
     if not isinstance(mdp, MDP):
         raise UsageError(
             f"Expected a zapq.MDP, not {type(mdp).__name__}. "
-            "Build one with MDP(transitions, rewards), MDP.from_env(env) or "
-            "zapq.offline.read_model(path)."
+            "Build one with MDP(transitions, rewards), MDP.from_env(env) or, for a table, "
+            "read_model(path) from zapq.offline."
         )
     first_row = np.arange(0, mdp.available.size + 1, mdp.n_actions, dtype=INDEX)
     reward, ends = mdp.expected_rewards.ravel(), np.zeros(mdp.available.size, dtype=bool)
@@ -214,59 +207,10 @@ def _problem(mdp: MDP) -> Problem:
     return Problem(first_row, mdp.offsets, mdp.next_state, mdp.continuing_probability, reward, ends)
 
 
-def _chain(problem: Problem, probabilities: np.ndarray) -> Problem:
-    """The problem with each state's rows mixed into one."""
-    rows = np.flatnonzero(probabilities)
-    mix = sparse.csr_array(
-        (probabilities.flat[rows], rows, np.searchsorted(rows, problem.first_row)),
-        shape=(problem.n_states, probabilities.size),
-    )
-    matrix = mix @ problem.matrix()
-    return Problem(
-        np.arange(problem.n_states + 1, dtype=INDEX),
-        matrix.indptr.astype(INDEX),
-        matrix.indices.astype(INDEX),
-        matrix.data,
-        mix @ problem.reward,
-        mix @ problem.ends > 0,
-    )
-
-
-def _action_probabilities(mdp: MDP, policy: ArrayLike) -> np.ndarray:
-    """`policy` as checked [S, A] probabilities. What it says of terminal states is ignored."""
-    given = as_numbers("policy", policy)
-    if given.shape == (mdp.n_states,):
-        actions = as_indices("An action", np.where(mdp.terminal, 0, given), mdp.n_actions)
-        probabilities = (actions[:, None] == np.arange(mdp.n_actions)).astype(np.float64)
-    elif given.shape == mdp.available.shape:
-        probabilities = given.copy()
-    else:
-        raise UsageError(
-            f"policy must be [{mdp.n_states}] actions or {list(mdp.available.shape)} "
-            f"probabilities, not {list(given.shape)}."
-        )
-    first_available = mdp.available[mdp.terminal].argmax(axis=1)
-    probabilities[mdp.terminal] = first_available[:, None] == np.arange(mdp.n_actions)
-    totals = probabilities.sum(axis=1)
-    valid = (np.abs(totals - 1) <= SUM_TOLERANCE) & (probabilities >= 0).all(axis=1)
-    for state in np.flatnonzero(~valid)[:1]:
-        raise UsageError(
-            f"The policy's probabilities in {mdp.name_state(state)} must be at least 0 and sum to "
-            f"1; they sum to {totals[state]:.7g} and the least is {probabilities[state].min():.7g}."
-        )
-    illegal = (probabilities > 0) & ~mdp.available & ~mdp.terminal[:, None]
-    for state, action in np.argwhere(illegal)[:1]:
-        raise UsageError(
-            f"The policy chooses {mdp.name_pair(state, action)}, which is unavailable."
-        )
-    return probabilities / totals[:, None]
-
-
 def _steps(mdp: MDP, horizon: float | None) -> int | None:
     return mdp.horizon if horizon is None else checked_steps("horizon", horizon)
 
 
-def _checked_discount(discount: float) -> float:
-    if not (isinstance(discount, Real) and 0 <= discount <= 1):
-        raise UsageError(f"discount must be a number from 0 to 1, not {discount!r}.")
-    return float(discount)
+def _check_tolerance(tolerance: float | None) -> None:
+    if tolerance is not None and not (isinstance(tolerance, Real) and tolerance > 0):
+        raise UsageError(f"tolerance must be a number above 0, not {tolerance!r}.")

@@ -3,6 +3,7 @@
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from zapq.errors import UsageError
@@ -25,7 +26,7 @@ class Empirical:
         self.counts, self.discount = counts, discount
         self.n_states = len(counts.states) + 1
         n_actions = len(counts.actions)
-        pairs, group_pair = np.unique(counts.state * n_actions + counts.action, return_inverse=True)
+        group_pair, pairs = pd.factorize(counts.state * n_actions + counts.action, sort=True)
         self.state, self.action = np.divmod(pairs, n_actions)
         """The state and action of each pair seen, in sorted order."""
         self.slot = np.arange(len(pairs)) - np.searchsorted(self.state, self.state)

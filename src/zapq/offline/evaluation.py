@@ -60,8 +60,8 @@ def evaluate(
         given = _Followed(model, weights, luck * (weights[best] > 1 - 1e-9))
     recommended = _Followed(model, 1.0 * (best & model.seen), luck)
 
-    responses = given.chain.responses(given.deviation, seed, model.n_states)
-    half = Z_95 * np.sqrt(sum(np.square(response).sum(axis=1) for response in responses))
+    responses = given.chain.responses(given.deviation, seed)
+    half = Z_95 * np.sqrt(sum(np.einsum("sk,sk->s", block, block) for block in responses))
     below, above = given.may_fall + given.curse, given.may_rise
     value, low, high = signed(
         given.values, given.values - half - below, given.values + half + above, counts.minimise

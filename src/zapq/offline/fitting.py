@@ -1,7 +1,7 @@
 """From a log of transitions to Q-values with confidence intervals."""
 
 from collections.abc import Sequence
-from numbers import Integral, Real
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from zapq.errors import UsageError
+from zapq.mdp.inputs import checked_discount
 from zapq.offline.counts import Counts
 from zapq.offline.logs import read_counts, read_samples
 from zapq.offline.result import Fit
@@ -87,7 +88,6 @@ def fit_counts(
 
 
 def _check(discount: Any, seed: Any) -> None:
-    if not isinstance(discount, Real) or not 0 <= float(discount) <= 1:
-        raise UsageError(f"discount must be a number from 0 to 1, not {discount!r}.")
+    checked_discount(discount)
     if not isinstance(seed, Integral) or int(seed) < 0:
         raise UsageError(f"seed must be a whole number, at least 0, not {seed!r}.")

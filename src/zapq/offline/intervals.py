@@ -12,8 +12,10 @@ log may lead to states that it says nothing about.
 from dataclasses import dataclass
 
 import numpy as np
+from numba import njit
 from scipy.special import ndtr
 
+from zapq.mdp.inputs import INDEX
 from zapq.offline.chain import Chain
 from zapq.offline.empirical import Empirical
 
@@ -89,13 +91,43 @@ def _spread(
 ) -> tuple[np.ndarray, np.ndarray]:
     """What errors in the best slots add to the variance of each Q, and of its gap to the best."""
     variance, gap_variance = np.zeros(best.shape), np.zeros(best.shape)
-    for response in chain.responses(deviation, seed, rows=best.size):
-        errors = model.ahead(response)
-        errors[best] = response
-        variance += np.einsum("ijk,ijk->ij", errors, errors)
-        errors -= response[:, None]
-        gap_variance += np.einsum("ijk,ijk->ij", errors, errors)
+    rows = model.continuation
+    arrays = rows.indptr.astype(INDEX), rows.indices.astype(INDEX), model.discount * rows.data
+    for response in chain.responses(deviation, seed):
+        _add_squares(*arrays, best, response, variance, gap_variance)
     return variance, gap_variance
+
+
+@njit(cache=True, fastmath=True)
+def _add_squares(
+    offsets: np.ndarray,
+    next_state: np.ndarray,
+    weight: np.ndarray,
+    best: np.ndarray,
+    response: np.ndarray,
+    variance: np.ndarray,
+    gap_variance: np.ndarray,
+) -> None:
+    """A best slot's error is its state's `response`. Any other's comes from its successors'."""
+    n_states, n_slots = best.shape
+    lanes = response.shape[1]
+    error = np.empty(lanes, response.dtype)
+    for state in range(n_states):
+        for slot in range(n_slots):
+            row = state * n_slots + slot
+            for lane in range(lanes):
+                error[lane] = response[state, lane] * best[state, slot]
+            if not best[state, slot]:
+                for entry in range(offsets[row], offsets[row + 1]):
+                    successor, chance = next_state[entry], response.dtype.type(weight[entry])
+                    for lane in range(lanes):
+                        error[lane] += chance * response[successor, lane]
+            squares = gap_squares = response.dtype.type(0)
+            for lane in range(lanes):
+                squares += error[lane] ** 2
+                gap_squares += (error[lane] - response[state, lane]) ** 2
+            variance[state, slot] += squares
+            gap_variance[state, slot] += gap_squares
 
 
 def winners_curse(q: np.ndarray, error: np.ndarray) -> np.ndarray:

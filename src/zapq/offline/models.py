@@ -16,29 +16,20 @@ from zapq.offline.tables.transitions import Encoded, Transitions
 _ROLES = Roles(("state", "action", "reward", "next_state", "probability"), ("terminated",))
 
 
-class TabulatedModel(MDP):
-    """An `MDP` read from a table.
+def read_model(source: str | Path | pd.DataFrame, **options: Any) -> MDP:
+    """The model in a table with a row per transition.
 
-    Attributes:
-        minimise: the table gave costs. The model's rewards are then minus those costs, so negate
-            its Q-values and values to show them in the user's terms.
-        state_columns: the name of each part of a state's label, which is a tuple if there are
-            several; `["state"]` if there is one.
-    """
+    Args:
+        source: a file or DataFrame with the columns state, action, next_state, probability, reward
+            (or cost) and optionally terminated. An action with no row in a state is unavailable.
+        options: column names and answers about the file; see `TableOptions`.
 
-    minimise: bool
-    state_columns: list[str]
-
-
-def read_model(source: str | Path | pd.DataFrame, **options: Any) -> TabulatedModel:
-    """The model in a table of state, action, probability, next_state, reward and terminated.
-
-    `options` are the fields of `TableOptions`. An action with no row in a state is unavailable.
+    Costs become negative rewards. A solution's `table` and summary show them as costs again.
     """
     return read_table(source, _ROLES, TableOptions.of(options), _model)
 
 
-def _model(table: Table) -> TabulatedModel:
+def _model(table: Table) -> MDP:
     transitions = Transitions(table)
     at = table.columns["probability"][0]
     select = f"{transitions.select()}, {table.number(at)} AS probability"
@@ -58,7 +49,7 @@ def _model(table: Table) -> TabulatedModel:
     rows = transitions.encode(frame)
     probability = frame["probability"].to_numpy(dtype=float)
     try:
-        model = TabulatedModel.from_transitions(
+        model = MDP.from_transitions(
             rows.state,
             rows.action,
             np.where(rows.next_state < 0, rows.state, rows.next_state),

@@ -53,8 +53,8 @@ def draw(fit: "Fit", path: str | Path | None) -> Figure:
     axes.set_ylim(line - 0.8, -0.8)
     measure = "Discounted cost" if fit.minimise else "Q-value"
     axes.set_xlabel(f"{measure} with its 95% interval, at discount {fit.discount:g}")
-    if len(states) < len(fit.policy):
-        axes.set_title(f"{len(states)} of {len(fit.policy):,} states", fontsize=10)
+    if len(states) < (total := fit.table["best"].sum()):
+        axes.set_title(f"{len(states)} of {total:,} states", fontsize=10)
     kinds = [kind for kind in _STYLES if kind in handles]
     figure.legend(
         [handles[kind] for kind in kinds], kinds, loc="outside upper center", ncols=3, frameon=False

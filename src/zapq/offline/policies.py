@@ -1,6 +1,7 @@
 """A policy, in any of the forms that users give one, as probabilities over a log's actions."""
 
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -32,15 +33,18 @@ def policy_weights(model: Empirical, policy: Any, options: TableOptions) -> np.n
     else:
         choices = read_table(policy, _ROLES, options, _choices)
 
-    slots = dict(zip(zip(model.state, model.action, strict=True), model.slot, strict=True))
-    weights, totals = np.zeros(model.shape), np.zeros(model.n_states)
+    pairs, chances = [], []
     for state_label, action_label, chance in choices:
-        if not 0 <= chance <= 1:
-            raise UsageError(f"The policy has the probability {chance} in state {state_label!r}.")
+        if not isinstance(chance, Real) or not 0 <= float(chance) <= 1:
+            raise UsageError(f"The policy has the probability {chance!r} in state {state_label!r}.")
         if (state := states.find(state_label)) is not None and model.seen[state, 0] and chance:
-            totals[state] += chance
-            if (slot := slots.get((state, actions.index(action_label, "action")))) is not None:
-                weights[state, slot] += chance
+            pairs.append(state * len(actions) + actions.index(action_label, "action"))
+            chances.append(chance)
+    chosen, mass = np.array(pairs, np.int64), np.array(chances, float)
+    totals = np.bincount(chosen // len(actions), mass, model.n_states)
+    seen = pd.Index(model.state * len(actions) + model.action).get_indexer(chosen)
+    weights = np.zeros(model.shape)
+    weights[model.state, model.slot] = np.bincount(seen + 1, mass, len(model.state) + 1)[1:]
     if len(missing := acts[totals[acts] == 0]):
         raise UsageError(
             f"The policy has no action for {len(missing):,} of the log's states: "
@@ -58,10 +62,8 @@ def _choices(table: Table) -> list[tuple[Any, Any, float]]:
     """Rows of state, action and chance. With a `best` column, as `fit` writes, only those count."""
     columns = table.columns
     labelled = [*columns["state"], *columns["action"]]
-    labels = [cells.label(table.cell(at)) for at in labelled]
-    checks = [
-        Check(f"{label} IS NULL", at, NO_LABEL) for label, at in zip(labels, labelled, strict=True)
-    ]
+    labels = {f"c{at}": table.cell(at) for at in labelled}
+    checks = [Check(cells.blank(table.cell(at)), at, NO_LABEL) for at in labelled]
     chance = "1"
     if "probability" in columns:
         chance = table.number(*columns["probability"])
@@ -70,11 +72,9 @@ def _choices(table: Table) -> list[tuple[Any, Any, float]]:
         chance = cells.flag(table.cell(*columns["best"]))
         checks.append(Check(f"({chance}) IS NULL", columns["best"][0], NOT_A_FLAG))
     table.refuse_faults(table.numbered(), checks)
-    query = f"SELECT {', '.join(labels)}, ({chance})::DOUBLE FROM {table.numbered()}"
-    *parts, action, chances = (part for _, part in table.database.execute(query).df().items())
+    named = ", ".join(f"{cell} AS {name}" for name, cell in labels.items())
+    frame = table.fetch(f"SELECT {named}, ({chance})::DOUBLE FROM {table.numbered()}", [*labels])
+    *parts, action, chances = (part for _, part in frame.items())
     states, (state,) = encode(table.source, {str(at): [part] for at, part in enumerate(parts)})
     actions, (action,) = encode(table.source, {"action": [action]})
-    return [
-        (states.values[at], actions.values[choice], chance)
-        for at, choice, chance in zip(state, action, chances, strict=True)
-    ]
+    return list(zip(states.take(state).values, actions.take(action).values, chances, strict=True))

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from zapq.offline.tables.labels import Labels, as_text
+from zapq.mdp.presenting import aligned, as_text
+from zapq.offline.tables.labels import Labels
 from zapq.offline.tables.writer import write_table
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ class Fit(ABC):
             `high`, `visits`, `best`, `distinguishable` and `standard_error`. `distinguishable` is
             the same in all of a state's rows: whether its best action beats every other one seen.
         minimise: the log has costs, so `q` is a cost and the best action has the least.
+        discount: as given.
         rows: how many transitions were used.
         notes: what the log leaves in doubt.
     """
@@ -37,12 +39,24 @@ class Fit(ABC):
         self.rows, self.notes = rows, notes
 
     @abstractmethod
-    def evaluate(self, policy: Any) -> "PolicyValue": ...
+    def evaluate(self, policy: Any) -> "PolicyValue":
+        """The value of a policy, and how much the recommended one improves on it.
+
+        Args:
+            policy: "logged" for the log's own practice; a dict from state to action, or to a dict
+                of probabilities; a function of the state; or a path or DataFrame with the columns
+                state, action and optionally probability.
+
+        It needs a fit with intervals and without features.
+        """
 
     @cached_property
     def states(self) -> list[Any]:
         """The state of each row of `table`; a tuple if it spans several columns."""
-        return Labels(self.table.iloc[:, : self.table.columns.get_loc("action")]).values
+        return self._state_labels().values
+
+    def _state_labels(self) -> Labels:
+        return Labels(self.table.iloc[:, : self.table.columns.get_loc("action")])
 
     @cached_property
     def policy(self) -> dict[Any, Any]:
@@ -62,10 +76,14 @@ class Fit(ABC):
 
     def shown_states(self, limit: int = SHOWN_STATES) -> list[tuple[str, pd.DataFrame]]:
         """The name and rows of up to `limit` states, in the table's order."""
-        state = pd.factorize(pd.Series(self.states, dtype=object))[0]
+        labels = self._state_labels()
+        state = labels.frame.ne(labels.frame.shift()).any(axis=1).to_numpy().cumsum() - 1
         chosen = self._choose_states(np.bincount(state, self.table["visits"]), limit)
         rows = [np.flatnonzero(state == index) for index in chosen]
-        return [(self._name_state(self.states[at[0]]), self.table.iloc[at]) for at in rows]
+        names = labels.take(np.array([at[0] for at in rows])).values
+        return [
+            (self._name_state(n), self.table.iloc[at]) for n, at in zip(names, rows, strict=True)
+        ]
 
     def _choose_states(self, visits: np.ndarray, limit: int) -> np.ndarray:
         return np.sort(np.argsort(-visits, kind="stable")[:limit])
@@ -91,7 +109,7 @@ class Fit(ABC):
     def _summary_table(self, measure: str) -> list[str]:
         has_intervals = "low" in self.table
         width = (self.table["high"] - self.table["low"]).median() if has_intervals else 0
-        names = self.table.columns[: self.table.columns.get_loc("action")]
+        names = self._state_labels().frame.columns
         heading = [", ".join(names), "best action", measure, "95% interval", "visits", "verdict"]
         lines = [heading]
         for state, rows in self.shown_states():
@@ -105,12 +123,9 @@ class Fit(ABC):
                 verdict = f"{'clear' if clear else 'not clear'}; next best is {runner_up}"
             cells = [state, str(best["action"]), q, f"{low} to {high}", f"{best['visits']:,.0f}"]
             lines.append([*cells, verdict])
-        shown = range(6) if has_intervals else (0, 1, 2, 4)
-        widths = [max(len(line[at]) for line in lines) for at in range(6)]
-        return [
-            "  ".join(f"{line[at]:{'<<>>><'[at]}{widths[at]}}" for at in shown).rstrip()
-            for line in lines
-        ]
+        if has_intervals:
+            return aligned(lines, "<<>>><")
+        return aligned([[*line[:3], line[4]] for line in lines], "<<>>")
 
 
 class Estimate(NamedTuple):
@@ -141,7 +156,7 @@ class PolicyValue:
     improvement: Estimate
     notes: tuple[str, ...]
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return "\n".join(
             [
                 f"Mean over the log's states: {self.mean}",

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from zapq.errors import UsageError
 from zapq.offline.tables import cells
+from zapq.offline.tables.steps import NOT_A_STEP, step_order
 from zapq.offline.tables.table import NO_LABEL, Check
 from zapq.offline.tables.transitions import Transitions
 
@@ -44,7 +45,7 @@ def _refuse_idle_episode_end(log: Transitions) -> None:
     table = log.table
     if table.options.episode_end != "terminated" or "terminated" in log.flags:
         return
-    blank = f"{cells.label(table.cell(log.next_state['n0']))} IS NULL"
+    blank = cells.blank(table.cell(log.next_state["n0"]))
     if not table.one(f"SELECT 1 FROM {table.numbered()} WHERE {blank} LIMIT 1"):
         raise UsageError(
             f"Every row of {table.name} has a next state, so --episode-end would end none of them. "
@@ -65,16 +66,13 @@ def _rows_in_sequence(log: Transitions, select: str) -> Rows:
         checks.append(Check("episode IS NULL", columns["episode"][0], NO_LABEL))
     if "step" in columns:
         (at,) = columns["step"]
-        time = f"epoch(TRY_CAST(c{at}::VARCHAR AS TIMESTAMPTZ))"
-        # 2024/01 is a month, and read as a fraction would come after 2024/02.
-        number = f"if(contains(c{at}::VARCHAR, '/'), NULL, nullif({table.number(at)}, 'nan'))"
-        step = f"coalesce({number}, {time})"
+        step = step_order(table, at)
         checks += [
-            Check("step IS NULL", at, "expected a number or a date like 2024-12-31, found {cell}."),
+            Check("step IS NULL", at, NOT_A_STEP),
             Check("step = next_step", at, "{cell} comes twice in one episode. See --episode."),
         ]
     # A last row with a state, but no action or reward, only says where the episode got to.
-    blank = (f"{cells.label(table.cell(at))} IS NULL" for at in (log.action, log.reward))
+    blank = (cells.blank(table.cell(at)) for at in (log.action, log.reward))
     leads = {f"n{name[1:]}": name for name in log.state} | {
         f"next_{name}": name for name in ("step", "ended", "cut_off", "arrival")
     }

@@ -57,13 +57,6 @@ class TableFit(Fit):
         super().__init__(table, discount, counts.minimise, int(counts.count.sum()), self._notes())
 
     def evaluate(self, policy: Any) -> PolicyValue:
-        """The value of a policy, and how much the recommended one improves on it.
-
-        Args:
-            policy: "logged" for the log's own practice; a dict from state to action, or to a dict
-                of probabilities; a function of the state; or a path or DataFrame with the columns
-                state, action and optionally probability.
-        """
         if self._intervals is None:
             raise UsageError("Evaluating a policy needs intervals. Fit again with them.")
         given = self._options

@@ -1,25 +1,27 @@
 """Q-learning's equation Σ ψδ = 0 on a whole log, and its root by Zap's Newton-Raphson steps.
 
-Each action's features are whitened by its own rows, z = ψW. That makes the Jacobian −I plus a
-coupling term however dependent the features are, and makes 1 / |z|² the number of visits that the
-estimate at a state rests on.
+Each action has the Gram matrix G = Σ ψψᵀ of its own rows. The Jacobian is −G plus a coupling term,
+and 1 / ψᵀG⁻¹ψ is the number of visits that the estimate at a state rests on.
 """
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from zapq.classic.features import Features
 from zapq.errors import UsageError
+from zapq.offline.linear.design import Matrix, design, entries_per_row, outer_sum, quadratic
 from zapq.offline.logs import Samples
 
 CHUNK_ENTRIES = 1 << 21
 
 _KEPT_ENTRIES = 1 << 27
-_RIDGE = 1e-9
+_LEAST_VARIATION = 1e-9
 _LEAST_VISITS = 0.5
 _MOST_STEPS = 150
+_PATIENCE = 50
 _TOLERANCE = 1e-8
 
 
@@ -28,9 +30,9 @@ class Chunk(NamedTuple):
 
     action: int
     rows: np.ndarray
-    here: np.ndarray
+    here: Matrix
     """ψ(x)"""
-    there: np.ndarray
+    there: Matrix
     """ψ(x′), zero after a true end."""
 
 
@@ -45,14 +47,17 @@ class Equation:
         # No true value lies outside these bounds, so next values are held within them.
         self._bounds = np.array([log.reward.min(initial=0), log.reward.max(initial=0)])
         self._bounds /= 1 - discount
+        self.row_entries = entries_per_row(features, log.state[0])
         self._kept: list[Chunk] = []
-        if 2 * len(log.reward) * size <= _KEPT_ENTRIES:
+        if 2 * len(log.reward) * min(size, self.row_entries) <= _KEPT_ENTRIES:
             self._kept = list(self.chunks())
 
         gram = np.zeros((n_actions, size, size))
         for chunk in self.chunks():
-            gram[chunk.action] += chunk.here.T @ chunk.here
-        self.whitening = np.array([_whitening(matrix) for matrix in gram])
+            gram[chunk.action] += outer_sum(chunk.here, chunk.here)
+        self._gram, self._whitening, self._inverse_gram = map(
+            np.array, zip(*map(_decomposed, gram), strict=True)
+        )
         self._allowed = np.ones((len(log.reward), n_actions), dtype=bool)
         self.rows_leaving_the_log = 0
         for chunk in self.chunks():
@@ -64,18 +69,20 @@ class Equation:
         if self._kept:
             yield from self._kept
             return
-        log, length = self.log, CHUNK_ENTRIES // self.features.size
+        log, length = self.log, max(CHUNK_ENTRIES // self.row_entries, 1)
         for action in range(len(log.actions)):
             taken = np.flatnonzero((log.action == action) & self.usable)
             for first in range(0, len(taken), length):
                 rows = taken[first : first + length]
-                ends = log.terminated[rows, None]
-                there = self.features(np.where(ends, log.state[rows], log.next_state[rows]))
-                yield Chunk(action, rows, self.features(log.state[rows]), there * ~ends)
+                ends, here = log.terminated[rows], log.state[rows]
+                there = np.where(ends[:, None], here, log.next_state[rows])
+                yield Chunk(
+                    action, rows, design(self.features, here), design(self.features, there, ~ends)
+                )
 
-    def visits(self, psi: np.ndarray) -> np.ndarray:
+    def visits(self, psi: Matrix) -> np.ndarray:
         """[B, A] how many visits to a table's cell would say as much as the log does here."""
-        leverage = np.column_stack([np.square(psi @ w).sum(axis=1) for w in self.whitening])
+        leverage = np.column_stack([quadratic(psi, inverse) for inverse in self._inverse_gram])
         return 1 / np.maximum(leverage, 1e-18)
 
     def next_q(self, chunk: Chunk, weights: np.ndarray) -> np.ndarray:
@@ -93,42 +100,47 @@ class Equation:
         )
 
     def solve(self) -> tuple[np.ndarray, np.ndarray]:
-        """The weights [A, size] at the root, and the whitened Jacobian there."""
+        """The weights [A, size] at the root, and the Jacobian there."""
         n_actions, size = self.shape
-        theta, identity = np.zeros(n_actions * size), np.eye(n_actions * size)
+        weights, gram = np.zeros(self.shape), block_diag(*self._gram)
         # Σψψ′ᵀ changes only by the rows whose greedy next action does.
-        coupling = np.zeros((n_actions, n_actions, size, size))
+        coupling = np.zeros((n_actions, size, n_actions, size))
         greedy = np.full(len(self.usable), -1)
-        damping, last_error = 0.0, np.inf
-        for _ in range(_MOST_STEPS):
-            weights = np.einsum("aij,aj->ai", self.whitening, theta.reshape(self.shape))
+        damping, errors = 0.0, [np.inf]
+        while len(errors) < _MOST_STEPS and np.argmin(errors) + _PATIENCE > len(errors):
             drive = np.zeros(self.shape)
             for chunk in self.chunks():
                 targets, now = self.targets(chunk, weights)
                 drive[chunk.action] += targets @ chunk.here
                 for action in range(n_actions):
                     sign = 1.0 * (now == action) - (greedy[chunk.rows] == action)
-                    moved = np.flatnonzero(sign)
-                    change = (sign[moved, None] * chunk.here[moved]).T @ chunk.there[moved]
-                    coupling[chunk.action, action] += change
+                    if len(moved := np.flatnonzero(sign)):
+                        change = outer_sum(
+                            chunk.here[moved] * sign[moved, None], chunk.there[moved]
+                        )
+                        coupling[chunk.action, :, action] += change
                 greedy[chunk.rows] = now
-            blocks = self.whitening.swapaxes(1, 2)[:, None] @ coupling @ self.whitening
-            jacobian = self.discount * blocks.swapaxes(1, 2).reshape(identity.shape) - identity
-            residual = np.einsum("aij,ai->aj", self.whitening, drive).ravel() - theta
-            error = float(np.linalg.norm(residual))
-            if error <= _TOLERANCE * (1 - self.discount) * np.linalg.norm(theta):
+            jacobian = self.discount * coupling.reshape(gram.shape) - gram
+            residual = drive - np.einsum("aij,aj->ai", self._gram, weights)
+            error = self._length(residual)
+            if error <= _TOLERANCE * (1 - self.discount) * self._length(drive):
                 return weights, jacobian
             # Full steps can go round a cycle of greedy policies. Damping bends them towards
             # Q-learning's own direction for as long as they fail to shrink the residual.
             damping = (
-                min(max(4 * damping, 1 - self.discount), 1) if error > last_error else damping / 2
+                min(max(4 * damping, 1 - self.discount), 1) if error > errors[-1] else damping / 2
             )
-            last_error = error if theta.any() else np.inf
-            theta = theta + np.linalg.solve(damping * identity - jacobian, residual)
+            errors.append(error if weights.any() else np.inf)
+            step = np.linalg.solve(damping * gram - jacobian, residual.ravel())
+            weights = weights + step.reshape(self.shape)
         raise UsageError(
-            "Zap did not reach a solution with these features. Try other features, a lower "
-            "--resolution or a smaller discount."
+            f"Zap found no solution for {weights.size:,} weights from {self.usable.sum():,} rows. "
+            "Try a lower --resolution, other features or a smaller discount."
         )
+
+    def _length(self, sums: np.ndarray) -> float:
+        """The size of Σ ψy for each action, which does not depend on how features are scaled."""
+        return float(np.linalg.norm(np.einsum("aij,ai->aj", self._whitening, sums)))
 
 
 def supported(visits: np.ndarray) -> np.ndarray:
@@ -136,9 +148,16 @@ def supported(visits: np.ndarray) -> np.ndarray:
     return visits >= np.minimum(visits.max(axis=1, keepdims=True), _LEAST_VISITS)
 
 
-def _whitening(gram: np.ndarray) -> np.ndarray:
-    """W with WᵀGW = I, but for directions in which the rows do not vary."""
+def _decomposed(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """G for solving, W with WᵀGW = I, and G⁻¹ for counting visits.
+
+    A direction in which the rows do not vary has size 1 in the first two. That holds its weight at
+    0, where a small ridge would amplify rounding. In the last it is tiny, so it has no visits.
+    """
     scale = np.sqrt(np.diag(gram))
     scale[scale == 0] = 1
     sizes, directions = np.linalg.eigh(gram / np.outer(scale, scale))
-    return directions / scale[:, None] / np.sqrt(np.maximum(sizes, _RIDGE))
+    unseen = sizes < _LEAST_VARIATION
+    filling, axes = directions[:, unseen] * scale[:, None], directions / scale[:, None]
+    inverse = axes / np.maximum(sizes, _LEAST_VARIATION) @ axes.T
+    return gram + filling @ filling.T, axes / np.sqrt(sizes + unseen), inverse

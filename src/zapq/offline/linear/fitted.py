@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from zapq.classic.features import Features, Fourier, Function, Radial, Tiles
 from zapq.errors import UsageError, unknown
 from zapq.offline.intervals import Z_95, beats_every_rival, best_slots
+from zapq.offline.linear.design import design
 from zapq.offline.linear.equation import Equation, supported
 from zapq.offline.linear.sandwich import Sandwich
 from zapq.offline.logs import Samples
@@ -61,7 +62,7 @@ class LinearFit(Fit):
         x = x.reshape(-1, 1) if x.ndim < 2 and len(log.columns) == 1 else np.atleast_2d(x)
         if x.shape[1:] != (len(log.columns),) or not np.isfinite(x).all():
             raise UsageError(f"Each state must be finite numbers for {', '.join(log.columns)}.")
-        psi = self._equation.features(x)
+        psi = design(self._equation.features, x)
         visits = self._equation.visits(psi)
         q = np.where(supported(visits), psi @ self.weights.T, -np.inf)
         best, shown = best_slots(q), np.nonzero(np.isfinite(q))

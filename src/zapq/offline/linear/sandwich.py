@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.linalg import block_diag
 
 from zapq.offline.intervals import best_slots, winners_curse
+from zapq.offline.linear.design import Matrix, design, outer_sum, quadratic
 from zapq.offline.linear.equation import CHUNK_ENTRIES, Equation
 
 _ENOUGH_EPISODES = 50
@@ -21,11 +21,10 @@ class Sandwich:
         self._usual_surprise = np.mean(differences[equation.usable] ** 2)
         self._any_surprise = np.var(log.reward) or np.mean(log.reward) ** 2 or 1.0
 
-        whitening = block_diag(*equation.whitening)
-        response = whitening @ np.linalg.inv(-jacobian)
-        noise = whitening.T @ self._noise(differences) @ whitening
-        self._covariance = (response @ noise @ response.T).reshape(equation.shape * 2)
-        self.lift = (response @ (whitening.T @ self._luck(weights))).reshape(equation.shape)
+        response = np.linalg.inv(-jacobian)
+        covariance = response @ self._noise(differences) @ response.T
+        self._covariance = covariance.reshape(equation.shape * 2)
+        self.lift = (response @ self._luck(weights)).reshape(equation.shape)
         """[A, size] how far luck in the choice of best actions may have raised the weights."""
 
     def _noise(self, differences: np.ndarray) -> np.ndarray:
@@ -39,15 +38,17 @@ class Sandwich:
         order = np.argsort(cluster, kind="stable")
         starts = np.flatnonzero(np.diff(cluster[order], prepend=-1))
         noise = np.zeros((n_actions * size, n_actions * size))
-        stride = max(len(starts) * CHUNK_ENTRIES // (len(order) * len(noise)), 1)
+        stride = max(
+            len(starts) * CHUNK_ENTRIES // (len(order) * n_actions * equation.row_entries), 1
+        )
         for rows in np.split(order, starts[stride::stride]):
             local = pd.factorize(cluster[rows])[0]
             adding = sparse.csr_array(
                 (differences[rows], (local * n_actions + log.action[rows], np.arange(len(rows)))),
                 shape=((local[-1] + 1) * n_actions, len(rows)),
             )
-            sums = (adding @ equation.features(log.state[rows])).reshape(-1, len(noise))
-            noise += sums.T @ sums
+            sums = (adding @ design(equation.features, log.state[rows])).reshape(-1, len(noise))
+            noise += outer_sum(sums, sums)
         return noise
 
     def _luck(self, weights: np.ndarray) -> np.ndarray:
@@ -67,15 +68,16 @@ class Sandwich:
         return total.ravel()
 
     def errors(
-        self, psi: np.ndarray, best: np.ndarray, visits: np.ndarray
+        self, psi: Matrix, best: np.ndarray, visits: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """[B, A] standard errors of Q, and of its gap to the `best` action."""
         variance, with_best = np.zeros(best.shape), np.zeros(best.shape)
         for action, covariance in enumerate(self._covariance):
-            variance[:, action] = ((psi @ covariance[:, action]) * psi).sum(axis=1)
-            leading = psi[best[:, action]]
-            products = np.tensordot(leading, covariance, 1)
-            with_best[best[:, action]] = np.einsum("bai,bi->ba", products, leading)
+            variance[:, action] = quadratic(psi, covariance[:, action])
+            leads = np.flatnonzero(best[:, action])
+            leading = psi[leads]
+            for other in range(best.shape[1]) if len(leads) else ():
+                with_best[leads, other] = quadratic(leading, covariance[:, other])
         # As in a table, one imagined visit keeps a thinly covered state from looking certain.
         variance += (self._usual_surprise + self._any_surprise / visits) / visits**2
         gap_variance = variance + variance[best][:, None] - 2 * with_best

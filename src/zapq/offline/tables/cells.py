@@ -5,6 +5,8 @@ import re
 _TRUE = "'true', 't', 'yes', 'y', '1', '1.0', '1,0', 'x', 'wahr', 'vrai', 'verdadero', 'ja', 'oui'"
 _FALSE = "'false', 'f', 'no', 'n', '0', '0.0', '0,0', '', 'falsch', 'faux', 'falso', 'nein', 'non'"
 
+SPACES = " \t\r\n\xa0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
+
 # Text that a spreadsheet would run as a formula, and text that already looks escaped.
 _FORMULA = re.compile(r"(?![-+]\d*\.?\d+(e[-+]?\d+)?$)'*[-+=@\t\r]")
 
@@ -23,13 +25,27 @@ def literal(text: str) -> str:
 
 def label(cell: str) -> str:
     """The cell's text without the spaces around it; NULL if blank."""
-    return f"nullif(trim({cell}::VARCHAR), '')"
+    text = f"{cell}::VARCHAR"
+    tight = f"{_visible(text)} AND {_visible(f'right({text}, 1)')}"
+    return f"if({tight}, {text}, nullif(trim({text}, {literal(SPACES)}), ''))"
+
+
+def blank(cell: str) -> str:
+    """Whether `label` is NULL, found without trimming cells that plainly hold something."""
+    filled = f"typeof({cell}) = 'BIGINT' OR {_visible(f'{cell}::VARCHAR')}"
+    return f"({cell} IS NULL OR if({filled}, false, {label(cell)} IS NULL))"
+
+
+def _visible(text: str) -> str:
+    """Whether the text starts with a character of ASCII that is not a space."""
+    return f"{text} BETWEEN '!' AND '~'"
 
 
 def flag(cell: str) -> str:
     """True or false, which a blank is too; NULL if the cell is neither."""
-    word = f"coalesce(lower(trim({cell}::VARCHAR)), '')"
-    return f"CASE WHEN {word} IN ({_TRUE}) THEN true WHEN {word} IN ({_FALSE}) THEN false END"
+    word = f"coalesce(lower({label(cell)}), '')"
+    return f"""CASE WHEN {cell}::VARCHAR IN ('0', 'false', 'False', 'FALSE') THEN false
+        WHEN {word} IN ({_TRUE}) THEN true WHEN {word} IN ({_FALSE}) THEN false END"""
 
 
 def _bare(cell: str) -> str:

@@ -12,12 +12,16 @@ DONE = ("done", "dones", "is_done")
 """Names of a flag that is set at a cut-off as well as at a true end."""
 # Other usual names for a role, in order of preference.
 _SYNONYMS = {
+    "state": ("current_state", "from_state", "state_from", "state_before"),
+    "next_state": ("new_state", "to_state", "state_to", "state_after"),
     "terminated": ("terminal", "terminals", "terminations", "is_terminated", "is_terminal", *DONE),
     "truncated": ("truncations", "is_truncated", "timeouts"),
     "episode": ("episode_id",),
     "step": ("timestep",),
     "probability": ("prob",),
 }
+_UNIT = re.compile(r"(?<=\S)\s*[(\[].*[)\]]", re.DOTALL)
+_STATE_PART = re.compile(r"state([\W_]+\w.*|\d+)(?<!next)(?<!after)(?<![\W_]to)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -31,9 +35,14 @@ class Roles:
 
 
 def key(name: str) -> str:
-    """A column's name without case, spacing or a bracketed unit: `Next State` is `nextstate`."""
+    """A column's name without case or spacing: `Next State` is `nextstate`."""
     plain = unicodedata.normalize("NFKC", name).casefold()
-    return re.sub(r"[\W_]|(?<=.)[(\[].*[)\]]", "", plain) or plain.strip()
+    return re.sub(r"[\W_]", "", plain) or plain.strip()
+
+
+def bare_key(name: str) -> str:
+    """`key` without a bracketed unit: `Cost (EUR)` is `cost`."""
+    return key(_UNIT.sub("", name))
 
 
 class Header:
@@ -41,7 +50,7 @@ class Header:
 
     def __init__(self, names: Sequence[str], roles: Roles, options: TableOptions) -> None:
         self.names = [name.strip() for name in names]
-        self._keys = [key(name) for name in names]
+        self._keys, self._bare_keys = list(map(key, names)), list(map(bare_key, names))
         self._options, self._usual_names_first = options, roles.usual_names_first
         self.problems: list[str] = []
         self.minimise = False
@@ -62,12 +71,17 @@ class Header:
             if self._usual_names_first and (found := self._first_of([role])):
                 return found
             return self._given(given)
-        if found := self._first_of([role, *_SYNONYMS.get(role, ())]):
-            return found
-        if role == "state":
-            numbered = re.compile(r"state([\W_]+\w.*|\d+)(?<!next)", re.IGNORECASE)
-            return [at for at, name in enumerate(self.names) if numbered.fullmatch(name)]
-        return []
+        return self._state() if role == "state" else self._usual(role)
+
+    def _usual(self, role: str) -> list[int]:
+        return self._first_of([role, *_SYNONYMS.get(role, ())])
+
+    def _state(self) -> list[int]:
+        """One column, or parts like `state_0`, `state[1]` and `state_age`."""
+        parts = [at for at, name in enumerate(self.names) if _STATE_PART.fullmatch(name)]
+        if len(parts) > 1 and "state" not in self._keys:
+            return parts
+        return self._usual("state") or parts
 
     def _reward(self) -> list[int]:
         options = self._options
@@ -87,15 +101,27 @@ class Header:
         if self._options.next_state is not None:
             found = self._given(self._options.next_state)
         else:
-            names = [self._keys[at] for at in state]
-            found = [at for name in names for at in self._first_of([f"next{name}", f"{name}next"])]
-            found = found or self._first_of(["next_state"])
+            found = [twin for at in state for twin in self._next_of(at)]
+            found = found or self._usual("next_state")
         if found and state and len(found) != len(state):
             self.problems.append(
                 f"has {len(state)} column(s) for the state but {len(found)} for the next state. "
                 "Name them with --state and --next-state."
             )
+        numbered = all(re.fullmatch(r"state\d+", self._keys[at]) for at in state)
+        if not found and len(state) > 1 and not numbered and self._options.state is None:
+            # They may as well be the state before and after, or a code and its name.
+            self.problems.append(
+                f"has several columns that may hold the state: "
+                f"{', '.join(self.names[at] for at in state)}. Say which with --state, and with "
+                "--next-state if one is the next state."
+            )
         return found
+
+    def _next_of(self, at: int) -> list[int]:
+        names = dict.fromkeys([self._keys[at], self._bare_keys[at]])
+        forms = [(f"next{n}", f"{n}next", f"{n.removesuffix('before')}after") for n in names]
+        return self._first_of(form for several in forms for form in several)
 
     def _given(self, names: str | Sequence[str]) -> list[int]:
         found = []
@@ -112,7 +138,9 @@ class Header:
 
     def _first_of(self, names: Iterable[str]) -> list[int]:
         for name in names:
-            if found := [at for at, other in enumerate(self._keys) if other == key(name)]:
+            wanted = key(name)
+            keys = self._keys if wanted in self._keys else self._bare_keys
+            if found := [at for at, other in enumerate(keys) if other == wanted]:
                 if len(found) > 1:
                     self.problems.append(f"has {len(found)} columns named {name!r}. Keep one.")
                 return found[:1]

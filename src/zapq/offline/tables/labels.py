@@ -12,10 +12,12 @@ import numpy as np
 import pandas as pd
 
 from zapq.errors import unknown
-from zapq.offline.tables.cells import unescape_formula
-from zapq.offline.tables.formats import Source
+from zapq.mdp.presenting import as_text, beside_states
+from zapq.offline.tables.cells import SPACES, unescape_formula
+from zapq.offline.tables.source import Source
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_DIGITS = re.compile(r"[0-9]{1,18}")
 _WHOLE_FLOAT = re.compile(r"-?[0-9]+\.0")
 
 
@@ -73,13 +75,8 @@ class Labels:
         return shown + (", ..." if len(indices) > 5 else "")
 
     def with_columns(self, columns: dict[str, Any]) -> pd.DataFrame:
-        """The labels, then `columns`. A label's column gives way if it has one of their names."""
-        frame = self.frame.rename(columns={name: f"state_{name}" for name in columns})
-        return frame.assign(**columns)
-
-
-def as_text(label: Any) -> str:
-    return ", ".join(map(str, label)) if isinstance(label, tuple) else str(label)
+        """The labels, then `columns`."""
+        return beside_states(self.frame, columns)
 
 
 def encode(
@@ -88,7 +85,7 @@ def encode(
     """Sorted labels, and each use of them as indices, -1 where any part is blank.
 
     Args:
-        parts: for each column of the label, its text in each use, such as state and next state.
+        parts: for each column of the label, its cells in each use, such as state and next state.
     """
     values, codes = {}, []
     for name, uses in parts.items():
@@ -114,38 +111,50 @@ def encode(
 
 def _encode_part(source: Source, uses: Sequence[pd.Series]) -> tuple[pd.Series, np.ndarray]:
     factorized = [pd.factorize(use) for use in uses]
-    spellings = [[_tidy(source, text) for text in texts.tolist()] for _, texts in factorized]
+    spellings = [
+        [text if text.isdigit() else _tidy(source, text) for text in texts.tolist()]
+        for _, texts in factorized
+    ]
     # pandas saves a column of integers that has blanks as 1.0, 2.0, ...
-    if any(texts and all(map(_INTEGER.fullmatch, texts)) for texts in spellings):
+    floats = [any(texts) and _all_match(_WHOLE_FLOAT, texts) for texts in spellings]
+    if any(floats) and any(any(texts) and _all_match(_INTEGER, texts) for texts in spellings):
         spellings = [
-            [text[:-2] for text in texts] if all(map(_WHOLE_FLOAT.fullmatch, texts)) else texts
-            for texts in spellings
+            [text[:-2] for text in texts] if whole else texts
+            for texts, whole in zip(spellings, floats, strict=True)
         ]
-    distinct, values = _sorted_values(source, set().union(*spellings))
-    position = {text: index for index, text in enumerate(distinct)}
+    distinct, values = _sorted_values(source, [*set().union(*spellings) - {""}])
+    position = dict(zip(distinct, range(len(distinct)), strict=True)) | {"": -1}
     codes = [
-        np.array([*(position[text] for text in texts), -1])[use_codes]
+        np.array([*map(position.get, texts), -1])[use_codes]
         for (use_codes, _), texts in zip(factorized, spellings, strict=True)
     ]
     return pd.Series(values), np.concatenate(codes)
 
 
-def _tidy(source: Source, text: str) -> str:
+def _all_match(pattern: re.Pattern, texts: list[str]) -> bool:
+    return all(map(pattern.fullmatch, filter(None, texts)))
+
+
+def _tidy(source: Source, cell: str) -> str:
+    text = cell.strip(SPACES)
     if text in source.originals:
         return text
+    # DuckDB takes a quote for text if more than one space comes before it.
+    if source.delimited and cell[:1] == " " and len(text) > 1 and text[0] == text[-1] == '"':
+        text = text[1:-1].strip(SPACES) or text
     text = unicodedata.normalize("NFC", text)
     return unescape_formula(text) if source.delimited else text
 
 
-def _sorted_values(source: Source, texts: set[str]) -> tuple[list[str], list[Any]]:
+def _sorted_values(source: Source, texts: list[str]) -> tuple[list[str], list[Any]]:
     """The texts in order, and their values: numbers only if that changes the spelling of none."""
     convert: Any = str
-    if all(map(_INTEGER.fullmatch, texts)):
+    if _all_match(_INTEGER, texts):
         convert = int
     elif all(map(_is_plain_float, texts)):
         convert = float
-    ordered = sorted(texts, key=_natural_order if convert is str else convert)
-    return ordered, [source.originals.get(text, convert(text)) for text in ordered]
+    texts.sort(key=_natural_order if convert is str else convert)
+    return texts, list(map(source.originals.get, texts, map(convert, texts)))
 
 
 def _is_plain_float(text: str) -> bool:
@@ -155,8 +164,6 @@ def _is_plain_float(text: str) -> bool:
         return False
 
 
-def _natural_order(text: str) -> tuple[list[Any], str]:
+def _natural_order(text: str) -> str:
     """Sorts s2 before s10."""
-    pieces: list[Any] = re.split(r"([0-9]{1,18})", text.casefold())
-    pieces[1::2] = map(int, pieces[1::2])
-    return pieces, text
+    return _DIGITS.sub(lambda digits: "\0" + digits[0].zfill(18), text.casefold()) + "\0\0" + text

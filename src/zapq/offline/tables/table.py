@@ -8,12 +8,14 @@ from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 import duckdb
+import pandas as pd
 
 from zapq.errors import UsageError
 from zapq.offline.tables import cells
-from zapq.offline.tables.formats import Request, open_source, unreadable
+from zapq.offline.tables.formats import open_source
 from zapq.offline.tables.header import Roles
 from zapq.offline.tables.options import TableOptions
+from zapq.offline.tables.source import Request, unreadable
 
 T = TypeVar("T")
 
@@ -34,7 +36,8 @@ def workspace() -> Iterator[tuple[duckdb.DuckDBPyConnection, Path]]:
             "disabled_optimizers": "common_subexpressions",
         }
         with duckdb.connect(config=config) as database:
-            database.execute("SET enable_progress_bar = false")
+            # A time with no zone must not be moved by this computer's daylight saving.
+            database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
             try:
                 yield database, Path(scratch)
             except RuntimeError as error:
@@ -72,6 +75,20 @@ class Table:
         """The first row of a query's answer, or None."""
         return self.database.execute(query).fetchone()
 
+    def fetch(self, query: str, labels: Sequence[str]) -> pd.DataFrame:
+        """A query's answer. The columns in `labels` come as categories of text, since making a
+        Python string of every cell would take longer than reading the file."""
+        run = self.database.execute
+        run(f"CREATE TABLE answer AS {query}")
+        coded = []
+        for name in labels:
+            texts = f"SELECT DISTINCT {name}::VARCHAR FROM answer WHERE {name} IS NOT NULL"
+            run(f"CREATE TYPE {name}_text AS ENUM ({texts})")
+            coded.append(f"{name}::VARCHAR::{name}_text AS {name}")
+        frame = run(f"SELECT * REPLACE ({', '.join(coded)}) FROM answer").df()
+        run("DROP TABLE answer")
+        return frame
+
     def is_text(self, column: int) -> bool:
         return self._types[f"c{column}"] == "VARCHAR"
 
@@ -103,7 +120,12 @@ class Table:
 
     def numbered(self) -> str:
         """The rows that are not wholly blank, with their position as `record`."""
-        filled = " OR ".join(f"{cells.label(column)} IS NOT NULL" for column in self._types)
+        # The slower test of every column is made only where the action is blank.
+        action, every = (
+            f"c{self.columns['action'][0]}",
+            f"concat({'::VARCHAR, '.join(self._types)}::VARCHAR)",
+        )
+        filled = f"if({cells.blank(action)}, {cells.label(every)} IS NOT NULL, true)"
         rows = f"SELECT *, row_number() OVER () AS record FROM {self.source.sql}"
         return f"(FROM ({rows}) WHERE {filled})"
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from zapq.errors import UsageError
 from zapq.offline.tables import cells
-from zapq.offline.tables.header import DONE, key
+from zapq.offline.tables.header import DONE, bare_key, key
 from zapq.offline.tables.labels import Labels, encode
 from zapq.offline.tables.table import NO_LABEL, NOT_A_FLAG, NOT_A_NUMBER, Check, Table
 
@@ -53,9 +53,7 @@ class Transitions:
         if self._numeric_states:
             for name, at in (self.state | self.next_state).items():
                 value = f"nullif({self.table.number(at)}, 'nan')"
-                sql[name] = (
-                    f"coalesce({value}, if({cells.label(sql[name])} IS NULL, NULL, 'nan'::DOUBLE))"
-                )
+                sql[name] = f"coalesce({value}, if({cells.blank(sql[name])}, NULL, 'nan'::DOUBLE))"
         parts = [f"{cell} AS {name}" for name, cell in sql.items()]
         return ", ".join([*parts, f"{self._reward_value} AS reward"])
 
@@ -67,7 +65,7 @@ class Transitions:
     def uses_done(self) -> bool:
         """Whether the flag is `done`, which is also set where an episode is cut off."""
         at = self.flags.get("terminated")
-        return at is not None and key(self.table.header.names[at]) in map(key, DONE)
+        return at is not None and bare_key(self.table.header.names[at]) in map(key, DONE)
 
     @property
     def ends(self) -> str:
@@ -80,7 +78,7 @@ class Transitions:
     def checks(self) -> list[Check]:
         labelled = self.state | {"action": self.action}
         return [
-            *(Check(f"{cells.label(name)} IS NULL", at, NO_LABEL) for name, at in labelled.items()),
+            *(Check(cells.blank(name), at, NO_LABEL) for name, at in labelled.items()),
             Check("NOT isfinite(reward)", self.reward, NOT_A_NUMBER),
             *(
                 Check(f"({self.marked(name)}) IS NULL", at, NOT_A_FLAG)
@@ -93,7 +91,7 @@ class Transitions:
             return []
         unmarked = f"NOT {self.marked('terminated')} AND NOT {self.marked('truncated')}"
         return [
-            Check(f"{cells.label(name)} IS NULL AND {unmarked}", at, _NO_NEXT_STATE)
+            Check(f"{cells.blank(name)} AND {unmarked}", at, _NO_NEXT_STATE)
             for name, at in self.next_state.items()
         ]
 
@@ -101,26 +99,22 @@ class Transitions:
         """`ends`, and where the user has said so, any row whose next state is blank."""
         if self.table.options.episode_end != "terminated":
             return self.ends
-        blank = f"{cells.label('n0')} IS NULL AND NOT {self.marked('truncated')}"
+        blank = f"{cells.blank('n0')} AND NOT {self.marked('truncated')}"
         return f"({self.ends} OR {blank})"
 
     def fetch(
         self, rows: str, values: str, ends: str, checks: Sequence[Check], suspects: str
     ) -> pd.DataFrame:
-        """Tidy labels, `ends` and `values` of `rows`, once every row has passed `checks`.
+        """The labels, `ends` and `values` of `rows`, once every row has passed `checks`.
 
         `suspects` is `rows` before any grouping, built on `Table.numbered`. It is run only if a
         check fails, to tell a blank row from a faulty one.
         """
         names = [*self.state, "action", *self.next_names]
-        labels = ", ".join(
-            name if self._numeric_states and name != "action" else f"{cells.label(name)} AS {name}"
-            for name in names
-        )
         failed = " OR ".join(check.fails for check in checks) or "false"
-        columns = f"{labels}, {values}, {ends} AS ends, coalesce({failed}, false) AS failed"
-        found = self.table.database.execute(f"SELECT {columns} FROM {rows}").fetchnumpy()
-        frame = pd.DataFrame({name: _series(column) for name, column in found.items()}, copy=False)
+        columns = [*names, values, f"{ends} AS ends", f"coalesce({failed}, false) AS failed"]
+        labels = ["action"] if self._numeric_states else names
+        frame = self.table.fetch(f"SELECT {', '.join(columns)} FROM {rows}", labels)
         if frame["failed"].any():
             self.table.refuse_faults(suspects, checks)
             frame = frame[~frame["failed"].astype(bool)]
@@ -137,7 +131,7 @@ class Transitions:
         states, (state, next_state) = encode(source, dict(parts))
         actions, (action,) = encode(source, {"action": [frame["action"]]})
         terminal = self.table.options.terminal
-        if isinstance(terminal, tuple) and states.find(terminal) is not None:
+        if terminal and isinstance(terminal, tuple) and states.find(terminal) is not None:
             terminal = [terminal]
         final = [states.index(label, "terminal state") for label in terminal]
         terminated = frame["ends"].to_numpy(dtype=bool) | np.isin(next_state, final)
@@ -154,9 +148,3 @@ class Encoded:
     action: np.ndarray
     next_state: np.ndarray
     terminated: np.ndarray
-
-
-def _series(column: np.ndarray) -> pd.Series:
-    if np.ma.is_masked(column):
-        column = np.where(np.ma.getmaskarray(column), None, np.ma.getdata(column))  # type: ignore[call-overload]
-    return pd.Series(np.asarray(column), dtype=column.dtype, copy=False)

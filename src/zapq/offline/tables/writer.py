@@ -3,9 +3,11 @@
 from pathlib import Path
 from typing import Any
 
+import duckdb
 import pandas as pd
 
 from zapq.errors import UsageError
+from zapq.files import replacing
 from zapq.offline.tables.cells import escape_formula, literal
 from zapq.offline.tables.table import workspace
 
@@ -28,17 +30,13 @@ def write_table(frame: pd.DataFrame, path: str | Path) -> None:
     """
     path = check_destination(path)
     separator = _SEPARATORS.get(path.suffix.lower())
-    partial = path.with_name(f".{path.name}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        partial.touch()
-        try:
+        with replacing(path) as partial:
             _write(frame, partial, separator)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
+    except (OSError, duckdb.IOException) as error:
+        reason = error.strerror if isinstance(error, OSError) else str(error).rpartition(": ")[2]
+        raise UsageError(f"Cannot write {path}: {reason}.") from None
 
 
 def _write(frame: pd.DataFrame, path: Path, separator: str | None) -> None:
@@ -54,4 +52,5 @@ def _write(frame: pd.DataFrame, path: Path, separator: str | None) -> None:
     layout = f"FORMAT csv, DELIMITER {literal(separator)}" if separator else "FORMAT parquet"
     with workspace() as (database, _):
         database.register("frame", pd.DataFrame(columns, copy=False))
-        database.execute(f"COPY frame TO {literal(str(path.absolute()))} ({layout})")
+        target = literal(str(path.absolute()))
+        database.execute(f"COPY frame TO {target} ({layout}, USE_TMP_FILE false)")
