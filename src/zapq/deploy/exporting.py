@@ -4,8 +4,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from zapq.classic.policy import LinearPolicy, TablePolicy
-from zapq.deploy.arguments import destination, require_policy, writing
+from zapq.deploy.arguments import require_policy
 from zapq.errors import UsageError, import_extra
+from zapq.files import destination, writing
 from zapq.training import Policy
 
 if TYPE_CHECKING:

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from zapq import api
-from zapq.deploy.arguments import destination, require_policy
+from zapq.deploy.arguments import require_policy
 from zapq.envs import IDLE, Observation, Spaces, Step
 from zapq.envs.labels import action_labels, state_columns
 from zapq.errors import UsageError
+from zapq.files import destination
 from zapq.offline import write_table
 from zapq.training import Policy
 from zapq.training.evaluation import Evaluation

@@ -83,6 +83,7 @@ def _sample_image(
     leaf: Leaf, typical: Sequence[np.ndarray] | None, rows: int, rng: np.random.Generator
 ) -> np.ndarray:
     shape = (rows, *leaf.image_shape)
+    image: np.ndarray
     if leaf.dtype in ("uint8", "bool"):
         image = rng.integers(2 if leaf.dtype == "bool" else 256, size=shape, dtype=np.uint8)
     else:
