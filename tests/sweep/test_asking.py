@@ -8,9 +8,10 @@ import pytest
 from zapq import UsageError
 from zapq.classic import ZapConfig
 from zapq.sweep.checking import check
+from zapq.sweep.expansion import read_sweep
 from zapq.sweep.file import read_file
 from zapq.sweep.layout import Group
-from zapq.sweep.spec import SUITES, Source, read_sweep
+from zapq.sweep.spec import SUITES, Source
 
 HEAD = 'envs = ["FrozenLake-v1"]\nagents = ["sarsa"]\n'
 

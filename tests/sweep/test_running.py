@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import gymnasium as gym
+import psutil
 import pytest
 import toy_envs
 
@@ -62,6 +63,31 @@ def test_own_functions_configs_and_parts_reach_the_workers_and_resume(tmp_path, 
     (run.dir / "result.json").unlink()
     assert run_sweep(make, {"mine": config}, **options).runs[0].status == "finished"
     assert essence(zapq.load(run.dir, features=config.features)) == before
+
+
+OWN_ENV = """
+import os, subprocess, sys
+import gymnasium as gym, numpy as np, torch
+
+helper = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
+with open("imports.txt", "a") as notes:
+    print(os.getppid(), helper.pid, np.random.rand(), torch.rand(1).item(), file=notes)
+
+def make():
+    return gym.make("FrozenLake-v1")
+"""
+
+
+def test_own_code_starts_afresh_for_each_run_of_one_worker(tmp_path, monkeypatch, trial):
+    monkeypatch.chdir(tmp_path)
+    Path("own.py").write_text(OWN_ENV)
+    assert not run_sweep("own.py:make", "q-learning", seeds=3, out="out", jobs=1, **QUICK).failed
+    rows = map(str.split, Path("imports.txt").read_text().splitlines())
+    workers, helpers, numpy_draws, torch_draws = map(set, zip(*rows, strict=True))
+    assert len(workers) == 1
+    assert len(numpy_draws) == len(torch_draws) == 4, "The check and three runs."
+    left = [process for process in psutil.process_iter() if str(process.pid) in helpers]
+    trial.wait_until(lambda: all(map(trial.is_gone, left)))
 
 
 def test_a_damaged_run_fails_alone_and_python_warns(tmp_path):

@@ -7,9 +7,10 @@ import pytest
 from zapq.sweep import local
 from zapq.sweep.backlog import Backlog
 from zapq.sweep.checking import check
+from zapq.sweep.expansion import read_sweep
 from zapq.sweep.layout import Group
 from zapq.sweep.resources import Needs, Node, shared_out
-from zapq.sweep.spec import Source, read_sweep
+from zapq.sweep.spec import Source
 from zapq.sweep.tracking import Job
 
 ATARI = Needs(cores=64, memory_bytes=8e9)
@@ -45,7 +46,7 @@ def pool(monkeypatch):
     """Of 8 cores, 90 GB to share and two GPUs."""
 
     class Worker:
-        requests = SimpleNamespace(send_bytes=len)
+        requests = SimpleNamespace(send=len)
 
         def __init__(self, cores, gpu):
             self.cores, self.gpu = cores, gpu

@@ -11,10 +11,11 @@ from zapq.cli.flags import setting_value
 from zapq.cli.parsing import Parser, print_json, results_only
 from zapq.errors import UsageError
 from zapq.settings import Setting
+from zapq.sweep.expansion import read_sweep
 from zapq.sweep.file import names_a_file, read_file
 from zapq.sweep.layout import safe_name
 from zapq.sweep.running import execute
-from zapq.sweep.spec import MOST_RUNS, SETTINGS, SUITES, Source, read_sweep
+from zapq.sweep.spec import MOST_RUNS, SETTINGS, SUITES, Source
 
 _EPILOG = """Every setting of `zapq train ENV --agent NAME --help` is a flag here too, and given
 several values it is swept: --learning-rate 1e-3 1e-4, or --double true false. Run the same

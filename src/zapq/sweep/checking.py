@@ -27,7 +27,7 @@ class Checked:
 
 
 def check(variants: list[Variant]) -> list[Checked]:
-    """Resolve variants that share their environment and agent, or say which key is at fault."""
+    """Resolve variants of one environment with the same arguments, or say which key is at fault."""
     first = variants[0]
     with _blaming(first.env_key):
         task = task_of(first)

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 from zlib import crc32
@@ -74,13 +75,21 @@ def lay_out(variants: list[Variant], checks: list[Checked], out: Path) -> list[G
             raise _repetition(variant, twin.variant, group)
     saved = _saved_records(out)
     claimed = {group.folder for group in groups.values()}
+
+    @cache
+    def by_values(env_folder: Path, names: tuple[str, ...]) -> dict[str, list[Path]]:
+        folders = defaultdict(list)
+        for folder, ((_, record), *_) in saved[env_folder].items():
+            folders[_values(record, names)].append(folder)
+        return folders
+
     for group in groups.values():
-        neighbours = saved[group.folder.parent]
+        neighbours, varied = saved[group.folder.parent], group.variant.varied
         if group.folder not in neighbours or group.difference(neighbours[group.folder][0][1]):
             # A setting is in the name only while it varies, so a sweep that has grown or shrunk
             # finds its earlier runs under another.
-            for folder, ((_, record), *_) in neighbours.items():
-                if folder not in claimed and not group.difference(record):
+            for folder in by_values(group.folder.parent, varied)[_values(group.record, varied)]:
+                if folder not in claimed and not group.difference(neighbours[folder][0][1]):
                     group.folder = folder
                     claimed.add(folder)
                     break
@@ -106,6 +115,12 @@ def _saved_records(out: Path) -> dict[Path, dict[Path, list[tuple[Path, Record]]
             record = RunFolder(run).read_config()
             saved[run.parent.parent].setdefault(run.parent, []).append((run, record))
     return saved
+
+
+def _values(record: Record, names: tuple[str, ...]) -> str:
+    """Equal wherever `Group.difference` finds none in these settings."""
+    values = [record["settings"].get(name) for name in names if name not in MACHINE_SETTINGS]
+    return repr([float(x) if isinstance(x, int) else x for x in values])
 
 
 def _repetition(variant: Variant, twin: Variant, group: Group) -> UsageError:

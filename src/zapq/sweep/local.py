@@ -55,7 +55,7 @@ class LocalPool:
             worker = _Worker(needs.cores, gpu)
         self._busy[worker] = needs
         with suppress(ConnectionError):  # `wait` reports the death.
-            worker.requests.send_bytes(packed_call)
+            worker.requests.send((packed_call, needs.spoils_worker))
         return worker
 
     def wait(self, timeout_seconds: float) -> dict[Hashable, Any]:
@@ -63,20 +63,22 @@ class LocalPool:
         answers: dict[Hashable, Any] = {}
         for worker in [w for w in self._busy if w.replies in ready or w.process.poll() is not None]:
             answers[worker] = worker.answer()
-            if self._busy.pop(worker).spoils_worker or isinstance(answers[worker], Lost):
+            del self._busy[worker]
+            if isinstance(answers[worker], Lost):
                 worker.end()
             else:
                 self._idle.append(worker)
         return answers
 
     def close(self) -> None:
+        workers = [*self._busy, *self._idle]
         try:
-            for worker in self._busy:
+            for worker in workers:
                 worker.requests.close()
-            for worker in self._busy:
+            for worker in workers:
                 worker.process.wait()
         finally:
-            for worker in [*self._busy, *self._idle]:
+            for worker in workers:
                 worker.end()
 
     def _gpu_loads(self) -> dict[str, float]:
@@ -112,9 +114,7 @@ class _Worker:
         with suppress(EOFError, OSError):
             if self.replies.poll():
                 return pickle.loads(self.replies.recv_bytes())
-        status = self.process.wait()
-        cause = signal.strsignal(-status) if status < 0 else f"status {status}"
-        return Lost(f"Its process died ({cause}).")
+        return Lost.with_status(self.process.wait())
 
     def end(self) -> None:
         with suppress(ProcessLookupError, PermissionError):

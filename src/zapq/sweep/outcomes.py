@@ -19,6 +19,8 @@ _STATUS_WORDS = {"skipped": "finished earlier", "unfinished": "to resume", "new"
 
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
+    """One run of a sweep. `zapq.load(outcome.dir)` opens it."""
+
     env: str
     agent: str
     label: str
@@ -33,16 +35,20 @@ class Outcome:
     score: float | None = None
     """The mean return of the final evaluation."""
     error: str | None = None
+    """Why it failed."""
 
 
 @dataclass(frozen=True, repr=False)
 class SweepResult:
+    """The sweep's folder, an `Outcome` for each run, and the time taken. It prints as a summary."""
+
     dir: Path
     runs: list[Outcome]
     seconds: float
 
     @property
     def failed(self) -> list[Outcome]:
+        """The runs that raised, kept dying or are damaged."""
         return [run for run in self.runs if run.status == "failed"]
 
     @property
@@ -55,6 +61,7 @@ class SweepResult:
         )
 
     def to_json(self) -> dict[str, Any]:
+        """What `zapq sweep --json` prints."""
         runs = [vars(run) | {"dir": str(run.dir)} for run in self.runs]
         counts = dict.fromkeys(("finished", "skipped", "failed"), 0) | self._counts()
         return {"sweep_dir": str(self.dir), **counts, "seconds": self.seconds, "runs": runs}
@@ -76,15 +83,14 @@ class SweepResult:
         groups = defaultdict(list)
         for run in self.runs:
             groups[run.env, run.label].append(run)
-        rows = [("environment", "agent", "seeds", "return: mean (least to most)")]
+        scored = any(run.score is not None for run in self.runs)
+        rows = [("environment", "agent", "seeds done", "return: mean (least to most)" * scored)]
         for (env, label), runs in groups.items():
             done = sum(run.status in ("finished", "skipped") for run in runs)
             scores = [run.score for run in runs if run.score is not None]
-            summary = ""
-            if scores:
-                summary = (
-                    f"{statistics.fmean(scores):,.5g} ({min(scores):,.5g} to {max(scores):,.5g})"
-                )
+            summary = f"{statistics.fmean(scores):,.5g}" if scores else ""
+            if len(scores) > 1:
+                summary += f" ({min(scores):,.5g} to {max(scores):,.5g})"
             rows.append((env, label, f"{done}/{len(runs)}", summary))
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

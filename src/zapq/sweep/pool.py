@@ -2,17 +2,20 @@
 
 import os
 import pickle
+import signal
 import sys
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import cloudpickle
 
 from zapq.errors import UsageError
-from zapq.sweep.resources import Needs, Node
+
+if TYPE_CHECKING:
+    from zapq.sweep.resources import Needs, Node
 
 
 @dataclass(frozen=True)
@@ -28,17 +31,22 @@ class Lost:
 
     message: str
 
+    @classmethod
+    def with_status(cls, status: int) -> "Lost":
+        cause = signal.strsignal(-status) if status < 0 else f"status {status}"
+        return cls(f"Its process died ({cause}).")
+
 
 class Pool(Protocol):
-    def nodes(self, with_gpus: bool) -> list[Node]:
+    def nodes(self, with_gpus: bool) -> list["Node"]:
         """The machines. Counting GPUs may be slow, so it is done only if asked."""
 
-    def checking_needs(self, own_code: bool) -> Needs:
+    def checking_needs(self, own_code: bool) -> "Needs":
         """What a worker must have to see the hardware that a run would."""
 
-    def has_room(self, needs: Needs) -> bool: ...
+    def has_room(self, needs: "Needs") -> bool: ...
 
-    def submit(self, packed_call: bytes, needs: Needs) -> Hashable:
+    def submit(self, packed_call: bytes, needs: "Needs") -> Hashable:
         """Start a call, and return its ticket."""
 
     def wait(self, timeout_seconds: float) -> dict[Hashable, Any]:

@@ -15,6 +15,7 @@ from zapq.errors import UsageError
 from zapq.runs import RunFolder
 from zapq.sweep.cluster import RayPool
 from zapq.sweep.display import Display
+from zapq.sweep.expansion import read_sweep
 from zapq.sweep.file import names_a_file, read_file
 from zapq.sweep.job import LOCK
 from zapq.sweep.layout import Group, lay_out
@@ -23,7 +24,7 @@ from zapq.sweep.outcomes import SweepResult
 from zapq.sweep.pool import Pool
 from zapq.sweep.resources import shared_out
 from zapq.sweep.scheduler import Scheduler
-from zapq.sweep.spec import Source, Sweep, read_sweep
+from zapq.sweep.spec import Source, Sweep
 from zapq.sweep.tracking import Job
 from zapq.training.signals import Interrupted, Interruption
 
@@ -55,6 +56,7 @@ def run_sweep(
         seeds: how many, or which. Unset, 5.
         out: the sweep's folder.
         grid: for each setting, the values to try.
+        env_kwargs: arguments for every environment.
         jobs: at most this many runs at once. Unset, as many as cores, memory and GPUs allow.
         cores_per_run: unset, one, and more only where cores would stand idle.
         ray: the HOST:PORT of a Ray cluster's head, or "auto". Unset, local processes.
@@ -84,6 +86,7 @@ def run_sweep(
 
 
 def execute(sweep: Sweep, ray: str | None, dry_run: bool, progress: bool) -> SweepResult:
+    """Check every variant, find the runs that the folder holds already, and do the rest."""
     began, out = perf_counter(), sweep.out
     if out is None:
         raise UsageError("A sweep needs a folder for its runs. Pass out=.")

@@ -31,9 +31,7 @@ class Scheduler:
 
     def check_all(self, variants: list[Variant]) -> list[Checked]:
         """Raises for the first variant, in the user's order, that cannot run."""
-        batches = [
-            list(batch) for _, batch in groupby(variants, lambda v: (id(v.env), id(v.agent)))
-        ]
+        batches = [list(batch) for _, batch in groupby(variants, lambda v: (id(v.env), v.env_key))]
         at_once = min(self._most_at_once, _MOST_CHECKS_AT_ONCE)
         waiting = list(enumerate(batches))
         own_code = any(variant.runs_own_code for variant in variants)

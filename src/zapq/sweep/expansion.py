@@ -1,0 +1,87 @@
+"""From files, flags and arguments to the list of every variant."""
+
+import math
+from collections.abc import Mapping
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from zapq.errors import UsageError, unknown
+from zapq.sweep.axes import agent_name, read_agents, read_count, read_envs, read_seeds
+from zapq.sweep.choices import in_force, read_choices
+from zapq.sweep.spec import (
+    KEYS,
+    MOST_RUNS,
+    SETTINGS,
+    SUITES,
+    TABLES,
+    Source,
+    Sweep,
+    Variant,
+    joined_keys,
+    mistake,
+)
+
+
+def read_sweep(*sources: Source) -> Sweep:
+    """Check and expand a sweep. A later source overrides an earlier one."""
+
+    def last(name: str, default: Any = None) -> tuple[Any, str]:
+        source = next((s for s in reversed(sources) if name in s.content), sources[0])
+        return source.content.get(name, default), source.key(name)
+
+    for source in sources:
+        _refuse_unknown_keys(source)
+    envs, env_key = last("envs")
+    agents, agent_key = last("agents")
+    envs, agents = read_envs(envs, env_key), read_agents(agents, agent_key)
+    seeds = read_seeds(*last("seeds", 5))
+    names = {env for env in envs if isinstance(env, str)}
+    scopes = {*names, *(suite for suite, members in SUITES.items() if names & set(members))}
+    for source in sources:
+        named = read_agents(source.content.get("agents"), source.key("agents"))
+        scopes |= {agent_name(agent) for agent in named if agent}
+    choices = [choice for source in sources for choice in read_choices(source, scopes, names)]
+
+    variants: list[Variant] = []
+    for env, agent in product(envs, agents):
+        settings = in_force([choice for choice in choices if not choice.of_env], env, agent)
+        env_args = in_force([choice for choice in choices if choice.of_env], env, agent)
+        count = math.prod(len(choice.values) for choice in settings)
+        if (len(variants) + count) * len(seeds) > MOST_RUNS:
+            raise UsageError(
+                f"This sweep has over {MOST_RUNS:,} runs. Split it, or try fewer values."
+            )
+        variants += (
+            Variant(
+                env=env,
+                env_kwargs={choice.name: choice.values[0] for choice in env_args},
+                agent=agent,
+                settings={c.name: value for c, value in zip(settings, values, strict=True)},
+                varied=tuple(choice.name for choice in settings if len(choice.values) > 1),
+                keys={choice.name: choice.key for choice in settings},
+                env_key=joined_keys([env_key, *(choice.key for choice in env_args)]),
+                agent_key=agent_key,
+            )
+            for values in product(*(choice.values for choice in settings))
+        )
+    out, out_key = last("out")
+    if out is not None and not (isinstance(out, str | Path) and out):
+        raise mistake(out_key, f"Expected the name of a folder, not {out!r}.")
+    return Sweep(
+        variants=variants,
+        seeds=seeds,
+        out=None if out is None else Path(out).expanduser(),
+        jobs=read_count(*last("jobs")),
+        cores_per_run=read_count(*last("cores_per_run")),
+    )
+
+
+def _refuse_unknown_keys(source: Source) -> None:
+    for name, value in source.content.items():
+        if name in SETTINGS and name not in (*KEYS, "seed"):
+            raise mistake(source.key(name), "A setting belongs under [settings] or [grid].")
+        if name not in KEYS:
+            raise mistake(source.key(name), unknown("key", name, KEYS))
+        if name in TABLES and not isinstance(value, Mapping):
+            raise mistake(source.key(name), f"Expected a table, [{name}], not {value!r}.")
