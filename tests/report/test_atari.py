@@ -117,6 +117,13 @@ def test_published_medians_are_over_the_same_games(runs, play):
     assert "best snapshot" in nature["its measure"]
 
 
+def test_runs_too_short_for_the_published_curves_are_told_so(runs, make_run):
+    make_run("pong", protocol="sticky")
+    (chart,) = [c for c in compare(runs).charts if c.name == "atari-sticky-curves-frames"]
+    first = published.curves().query("game == 'pong' and protocol == 'sticky'").frames_millions
+    assert f"Published curves begin at {first.min()}M frames" in chart.caption
+
+
 def test_a_suite_keeps_its_games_and_atari5_estimates_the_median(runs, play):
     for game in (*published.SUITES["atari5"], "pong"):
         play(game, "a", [99])

@@ -87,6 +87,16 @@ def test_a_run_that_has_only_begun_makes_a_page(tmp_path, runs, make_run):
     assert "No returns to draw yet: a on pong." in Page(tmp_path / "r.html").texts
 
 
+@pytest.mark.parametrize(("methods", "bands"), [(12, 12), (13, 0)])
+def test_a_crowd_of_bands_is_left_to_the_table(tmp_path, runs, make_run, methods, bands):
+    for number in range(2 * methods):
+        make_run(agent=f"a{number // 2}", seed=number, evaluations=[number] * 3)
+    compare(runs, tmp_path / "r.html")
+    figure = (tmp_path / "r-files/tasks-curves-steps.svg").read_text("utf-8")
+    assert figure.count("fill-opacity: 0.17") == bands
+    assert ("only the CSV file has them" in (tmp_path / "r.html").read_text("utf-8")) == (not bands)
+
+
 def test_command(tmp_path, runs, make_run, capsys):
     plain, named = make_run(folder="a,n_step=3"), make_run(score=None)
     (make_run(folder="broken") / "result.json").write_text("")

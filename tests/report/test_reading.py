@@ -148,7 +148,7 @@ def test_mistakes_are_refused(tmp_path, runs, make_run):
         (config, {}, "is a file"),
         ([runs, tmp_path / "empty"], {}, "no run in or below"),
         ([], {}, "at least one"),
-        (runs, {"out": config}, "name an .html file"),
+        (runs, {"out": config}, "name a file that ends in .html"),
         (runs, {"out": config / "page.html"}, "Cannot write"),
         (runs, {"score": "best"}, "Unknown score"),
         (runs, {"suite": "atari5"}, "None of these runs"),

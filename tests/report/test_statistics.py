@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -5,7 +7,7 @@ from scipy import stats
 from zapq.report.statistics import Bootstrap, mean_with_interval
 
 
-def bootstrap(games, seed=0, resamples=4_000):
+def bootstrap(games, seed=0, resamples=20_000):
     """The resamples of a list of each game's scores, and those scores in a row."""
     sizes = [len(scores) for scores in games]
     return Bootstrap(sizes, np.random.default_rng(seed), resamples), np.concatenate(games) * 1.0
@@ -51,7 +53,7 @@ def test_values_and_intervals_match_a_naive_bootstrap(games, seeds):
     x, y = rng.lognormal(0, 1, (games, 1)) * rng.lognormal(0, 0.5, (2, games, seeds))
 
     def redrawn(scores):
-        picks = rng.integers(seeds, size=(4_000, games, seeds))
+        picks = rng.integers(seeds, size=(20_000, games, seeds))
         return np.concatenate([scores[None], np.take_along_axis(scores[None], picks, axis=2)])
 
     xs, ys = redrawn(x), redrawn(y)
@@ -69,6 +71,18 @@ def test_values_and_intervals_match_a_naive_bootstrap(games, seeds):
         assert estimate.value == pytest.approx(draws[0])
         # A 90% interval would miss by 8% of the width.
         assert estimate[1:] == pytest.approx((low, high), abs=0.05 * (high - low))
+
+
+def test_memory_is_a_byte_for_each_run_and_resample():
+    tracemalloc.start()
+    sample, scores = bootstrap(np.arange(1_000).reshape(50, 20), resamples=10_000)
+    kept = [sample.profile(scores, np.arange(80)) for _ in range(5)]
+    sample.interquartile_mean(scores)
+    held, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert kept[0].value[9] == pytest.approx(0.99)
+    assert held < 11e6
+    assert peak < 50e6
 
 
 def test_student_interval():

@@ -13,6 +13,8 @@ Score = TypeVar("Score", float, "np.ndarray")
 
 
 class Baseline(NamedTuple):
+    """A game's scores by random play and by the human tester."""
+
     random: float
     human: float
 
@@ -29,12 +31,14 @@ ATARI5_WEIGHTS = {
     "phoenix": 0.1241,
     "qbert": 0.0805,
 }
+"""The exponents of `atari5_median`."""
 
 SUITES: dict[str, tuple[str, ...]] = {
     "atari5": tuple(ATARI5_WEIGHTS),
     "atari49": tuple(row["game"] for row in _ROWS if row["in_nature49"] == "true"),
     "atari57": tuple(BASELINES),
 }
+"""The games of each suite."""
 
 
 def gymnasium_id(game: str) -> str:

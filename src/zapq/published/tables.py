@@ -8,6 +8,8 @@ if TYPE_CHECKING:
 
 
 class Credit(NamedTuple):
+    """Where a `source` comes from."""
+
     title: str
     repository: str
     """The GitHub repository in which the figures were read."""
@@ -38,22 +40,36 @@ MEASURES = {
 
 
 def curves() -> "pd.DataFrame":
-    """source, agent, protocol, game, frames_millions, mean_return, n_seeds."""
+    """Learning curves by game.
+
+    Columns: source, agent, protocol, game, frames_millions, mean_return, n_seeds.
+    """
     return _read("curves.csv")
 
 
 def median_curves() -> "pd.DataFrame":
-    """Over 57 games: source, agent, protocol, frames_millions, median_hns_percent, n_seeds."""
+    """Learning curves of the median human-normalised score over 57 games.
+
+    Columns: source, agent, protocol, frames_millions, median_hns_percent, n_seeds.
+    """
     return _read("median_curves.csv")
 
 
 def final_scores() -> "pd.DataFrame":
-    """source, agent, protocol, measure, frames_millions, game, score, n_seeds (NaN if unstated)."""
+    """Final scores by game.
+
+    Columns: source, agent, protocol, measure, frames_millions, game, score, and n_seeds, which is
+    NaN where the source does not say.
+    """
     return _read("final_scores.csv")
 
 
 def aggregates() -> "pd.DataFrame":
-    """Like `final_scores`, with n_games, median_hns_percent and derivation for game and score."""
+    """Final median human-normalised scores.
+
+    Columns: those of `final_scores`, with n_games, median_hns_percent and derivation in place of
+    game and score.
+    """
     return _read("aggregates.csv")
 
 

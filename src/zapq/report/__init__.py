@@ -6,9 +6,10 @@ from typing import Literal, get_args
 
 from zapq import published
 from zapq.errors import UsageError, unknown
+from zapq.files import destination
 from zapq.report.contents import Report, assemble
 from zapq.report.outline import Returns, Score
-from zapq.report.output import check_page_path, files_folder, write_files
+from zapq.report.output import files_folder, write_files
 from zapq.report.reading import Folders, named_roots, read_runs
 from zapq.report.references import without_folders
 
@@ -31,11 +32,14 @@ def compare(
 
     Args:
         folders: one folder or several. A mapping, or (name, folder) pairs, names their runs.
-        out: the page to write. Tables and figures go beside `a.html`, into `a-files`.
+        out: the page to write. Tables and figures go beside `a.html`, into `a-files`. Unset,
+            nothing is written.
+        title: the page's heading.
         score: a run's score: the `final` evaluation of the policy that it kept, or the mean of
             its `last10` periodic evaluations.
         returns: what the learning curves show; `auto` is evaluation where there is enough of it.
         suite: keep only the games of `atari5`, `atari49` or `atari57`.
+        figures: the format of the figure files, `svg` or `pdf`.
     """
     for name, value, choices in (
         ("score", score, get_args(Score)),
@@ -45,7 +49,7 @@ def compare(
     ):
         if value not in choices and (name, value) != ("suite", None):
             raise unknown(name, str(value), choices)
-    page = None if out is None else check_page_path(out)
+    page = None if out is None else destination(out, (".html", ".htm"))
 
     runs, damaged = read_runs(named_roots(folders))
     if not runs:

@@ -28,9 +28,9 @@ class Aggregates:
     def __init__(self, comparison: Comparison, suite: Suite) -> None:
         self._comparison = comparison
         self._suite = suite
-        runs = [run for entry in suite.entries.values() for run in entry.runs]
+        self._bootstraps = {method: self._bootstrap(method) for method in suite.entries}
         self._scope = f"Protocol: {comparison.protocol}; {counted(len(suite.games), 'game')}."
-        self._pooling = snapshot_footnote(comparison, runs)
+        self._pooling = snapshot_footnote(comparison, suite.runs)
         self._footnote = (
             f"{self._scope} 95% stratified-bootstrap intervals. "
             f"A run's score is {comparison.measure}.{self._pooling}"
@@ -85,7 +85,7 @@ class Aggregates:
         top = _HUMAN_PERCENT * np.clip(np.ceil(np.quantile(scores, 0.9) / _HUMAN_PERCENT), 1, 8)
         thresholds = np.linspace(0, top, _PROFILE_POINTS)
         profiles = {
-            method: self._bootstrap(method).profile(entry.percent, thresholds)
+            method: self._bootstraps[method].profile(entry.percent, thresholds)
             for method, entry in entries.items()
         }
         panel = LinePanel(
@@ -111,7 +111,7 @@ class Aggregates:
 
     def improvement_block(self) -> Block | None:
         entries, styles = self._suite.entries, self._comparison.styles
-        notes = []
+        bootstraps, notes = self._bootstraps, []
         if len(entries) > _MOST_PAIRED:
             iqm = {
                 method: float(self._bootstrap(method, 1).interquartile_mean(entry.percent).value)
@@ -120,7 +120,6 @@ class Aggregates:
             best = sorted(entries, key=iqm.__getitem__, reverse=True)[:_MOST_PAIRED]
             entries = {method: entries[method] for method in best}
             notes.append(f"Only the {_MOST_PAIRED} methods of highest IQM are compared in pairs.")
-        bootstraps = {method: self._bootstrap(method) for method in entries}
         chances = {}
         for x, y in combinations(entries, 2):
             estimate = bootstraps[x].improvement(
@@ -198,7 +197,7 @@ class Aggregates:
         return Block("Progress over all games", charts=[chart], plotted={name: frame})
 
     def _overall_row(self, method: str, entry: Entry) -> dict:
-        bootstrap, means = self._bootstrap(method), entry.mean_by_game()
+        bootstrap, means = self._bootstraps[method], entry.mean_by_game()
         estimates = {
             "median %": bootstrap.median(entry.percent),
             "IQM %": bootstrap.interquartile_mean(entry.percent),

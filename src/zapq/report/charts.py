@@ -3,6 +3,7 @@
 import colorsys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ _COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"]
 _COLOURS += ["#332288", "#882255", "#999933", "#117733"]
 _PUBLISHED_DASHES = ((5, 2), (2, 1.5), (6, 2, 1.5, 2), (10, 3))
 _PUBLISHED_GREYS = ("#333333", "#8a8a8a")
+_MOST_BANDS = 12
 
 
 class Style(NamedTuple):
@@ -40,6 +42,11 @@ class LinePanel:
     lines: list[Line]
     x_end: float | None = None
     y_limits: tuple[float, float] | None = None
+
+    @cached_property
+    def crowded(self) -> bool:
+        """Whether its bands are so many that they would hide its lines."""
+        return sum(line.band is not None for line in self.lines) > _MOST_BANDS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +76,12 @@ class Chart:
     def roomy(self) -> bool:
         """Whether there are so few panels that each is drawn larger."""
         return len(self.panels) < 3
+
+    @property
+    def remark(self) -> str:
+        """Follows the caption and the footnote."""
+        crowded = any(isinstance(panel, LinePanel) and panel.crowded for panel in self.panels)
+        return f" Where there are over {_MOST_BANDS} bands, only the CSV file has them." * crowded
 
     @property
     def legend(self) -> list[Style]:

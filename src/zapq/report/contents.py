@@ -25,8 +25,11 @@ _PROTOCOLS = {
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Report:
+    """What `compare` found. `tables` has its numbers, `notes` and `left_out` its caveats."""
+
     title: str
     runs: int
+    """How many it holds, the unfinished included."""
     unfinished: int
     summary: str
     sections: list[Section]
@@ -43,6 +46,7 @@ class Report:
 
     @property
     def charts(self) -> list[Chart]:
+        """Every figure, as plain data."""
         return [chart for block in self._blocks for chart in block.charts]
 
     @property

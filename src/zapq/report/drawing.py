@@ -86,7 +86,7 @@ def whole_picture(chart: Chart, file_format: str) -> bytes:
     per_column = math.ceil(len(labels) / columns)
     legend_lines = sum(sorted(map(_lines, labels), reverse=True)[:per_column])
     legend_height = 0.2 * legend_lines + 0.15 * bool(labels)
-    footnote = _wrapped(chart.footnote, int(17 * width))
+    footnote = _wrapped(chart.footnote + chart.remark, int(17 * width))
     row_height = max(_height(panel, chart) for panel in chart.panels)
     grid_top = math.ceil(count / columns) * row_height + 0.13 * _lines(footnote) + 0.15
     size = width, grid_top + legend_height
@@ -133,7 +133,7 @@ def _svg(figure: Figure, salt: str) -> str:
         figure.savefig(text, format="svg", metadata=no_metadata)
 
     def shortened(path: re.Match) -> str:
-        return re.sub(r"(\.\d)\d+|\s+(?=[A-Zz])|(?<=[A-Z]) ", r"\1", path[0])
+        return re.sub(r"(?<=\.\d)\d+|\s+(?=[A-Zz])|(?<=[A-Z]) ", "", path[0])
 
     # Six decimal places of a point, on every vertex, would be half of the page's size.
     return re.sub(r'<path (?:id="\w+" )?d="[^"]*"', shortened, text.getvalue())
@@ -168,7 +168,7 @@ def _draw_lines(axes: Axes, panel: LinePanel) -> None:
     axes.grid(axis="y", visible=True)
     for style, x, y, band, complete in panel.lines:
         stroke = _stroke(style)
-        if band is not None:
+        if band is not None and not panel.crowded:
             axes.fill_between(x, *band, color=style.colour, alpha=0.17, linewidth=0)
         if complete is not None and not complete.all():
             axes.plot(x, y, linestyle=(0, (0.1, 2)), dash_capstyle="round", **stroke)

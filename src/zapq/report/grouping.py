@@ -73,9 +73,9 @@ def spelled(value: Any) -> str:
     """A setting's value as it is typed."""
     if isinstance(value, dict):
         return value["import_path"]
-    if isinstance(value, str):
-        return value
-    return "none" if value is None else json.dumps(value, separators=(",", ":"))
+    if isinstance(value, list):
+        return json.dumps(value, separators=(",", ":"))
+    return value if isinstance(value, str) else str(value).lower()
 
 
 def natural_order(name: str) -> list[str | float]:

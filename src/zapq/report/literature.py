@@ -1,5 +1,7 @@
 """Published Atari results beside the user's. Only those of the very same protocol are shown."""
 
+import math
+
 import numpy as np
 import pandas as pd
 
@@ -27,16 +29,20 @@ class GameCurves:
         self._curves = _under(protocol, published.curves())
         self._styles = _styles(self._curves, ours)
         self._sources: set[str] = set()
+        self._later_millions = math.inf
 
     def lines(self, game: str, end_frames: float) -> list[Line]:
-        lines = _lines(
-            self._curves[self._curves["game"] == game], "mean_return", self._styles, end_frames
-        )
+        curves = self._curves[self._curves["game"] == game]
+        lines = _lines(curves, "mean_return", self._styles, end_frames)
         self._sources.update(source for source, _ in lines)
+        if len(curves) and not lines:
+            self._later_millions = min(self._later_millions, curves["frames_millions"].min())
         return list(lines.values())
 
     def credit(self) -> str:
-        return _credit(self._sources)
+        if self._sources or self._later_millions == math.inf:
+            return _credit(self._sources)
+        return f"Published curves begin at {self._later_millions:g}M frames, after these runs end."
 
 
 def median_lines(
@@ -53,7 +59,7 @@ def published_block(comparison: Comparison, suite: Suite | None) -> Block:
     scores = _under(comparison.protocol, published.final_scores())
     scores = scores[scores["game"].isin([task.name for task in comparison.groups])]
     if scores.empty:
-        return Block(title, ["zapq has none for these games under this protocol."])
+        return Block(title, ["zapq has no published scores for these games under this protocol."])
     ours = {method: e.mean_by_game() for method, e in suite.entries.items()} if suite else {}
     medians: list[dict] = []
     by_game: dict[str, dict] = {game: {"game": game} for game in sorted(set(scores["game"]))}
@@ -88,7 +94,7 @@ def published_block(comparison: Comparison, suite: Suite | None) -> Block:
         "number of frames: a best snapshot reads higher than the end of training."
     )
     if suite:
-        runs = [run for entry in suite.entries.values() for run in entry.runs]
+        runs = suite.runs
         note += f" The runs here took {frames_text(runs)} frames, and each one's score is "
         note += f"{comparison.measure}"
         earlier = comparison.earlier_snapshots(runs)

@@ -7,25 +7,18 @@ import jinja2
 from markupsafe import Markup
 
 import zapq
-from zapq.errors import UsageError
+from zapq.files import writing
 from zapq.offline import write_table
 from zapq.report.charts import Chart
 from zapq.report.contents import Report
 from zapq.report.drawing import panel_pictures, unprintable, whole_picture
 from zapq.report.tables import cell
-from zapq.runs.files import write_atomically
 
 _MANIFEST = ".written-by-zapq"
 
 
-def check_page_path(out: str | Path) -> Path:
-    path = Path(out).expanduser()
-    if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
-        raise UsageError(f"Cannot write {path}: name an .html file.")
-    return path
-
-
 def files_folder(page: Path) -> Path:
+    """The folder beside `page` for its tables and figures: `a-files` for `a.html`."""
     return page.with_name(f"{page.stem}-files")
 
 
@@ -35,26 +28,25 @@ def write_files(report: Report, page: Path, figures: str) -> None:
     charts = {f"{chart.name}.{figures}": chart for chart in report.charts}
     if figures == "pdf" and (lacking := unprintable(report.charts)):
         warnings.warn(f"The PDF figures show {lacking} as boxes. SVG shows them all.", stacklevel=3)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for name, frame in tables.items():
-            write_table(frame.convert_dtypes(), folder / name)
-        for name, chart in charts.items():
-            write_atomically(folder / name, whole_picture(chart, figures))
-        write_atomically(page, _page(report).encode(errors="replace"))
-        _remove_outdated(folder, [*tables, *charts])
-    except OSError as error:
-        raise UsageError(f"Cannot write {error.filename or page}: {error.strerror}.") from None
+    for name, frame in tables.items():
+        write_table(frame.convert_dtypes(), folder / name)
+    for name, chart in charts.items():
+        with writing(folder / name) as partial:
+            partial.write_bytes(whole_picture(chart, figures))
+    with writing(page) as partial:
+        partial.write_bytes(_page(report).encode(errors="replace"))
+    _remove_outdated(folder, [*tables, *charts])
 
 
 def _remove_outdated(folder: Path, written: list[str]) -> None:
     """What an earlier report left would pass for part of this one. The user's own files stay."""
     manifest = folder / _MANIFEST
     outdated = set(manifest.read_text().split()) - set(written) if manifest.exists() else set()
-    for path in folder.iterdir():
-        if path.name in outdated:
-            path.unlink()
-    manifest.write_text("\n".join(written))
+    with writing(manifest) as partial:
+        partial.write_text("\n".join(written))
+        for path in folder.iterdir():
+            if path.name in outdated:
+                path.unlink()
 
 
 def _page(report: Report) -> str:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,6 +28,8 @@ _MARKS = {"config.json", "policy.safetensors", "last_policy.safetensors"}
 
 
 class LeftOut(NamedTuple):
+    """A run that the report could not use."""
+
     folder: str
     reason: str
 
@@ -61,7 +64,7 @@ class RunRecord:
     def seed(self) -> int:
         return self.settings["seed"]
 
-    @property
+    @cached_property
     def steps(self) -> int:
         return int(self.metrics["steps"].max(initial=0))
 
@@ -221,8 +224,9 @@ def _read_metrics(path: Path, finished: bool) -> dict[str, np.ndarray]:
     except ValueError:
         fault = f"it should have numbers under {', '.join(_COLUMNS)}, with commas between"
     else:
-        clocks = frame[["steps", "seconds"]].to_numpy()
-        if np.isfinite(clocks).all() and (np.diff(clocks, axis=0) >= 0).all():
-            return {name: frame[name].to_numpy() for name in _COLUMNS}
+        columns = dict(zip(frame.columns, frame.to_numpy().T, strict=True))
+        clocks = np.array([columns["steps"], columns["seconds"]])
+        if np.isfinite(clocks).all() and (np.diff(clocks) >= 0).all():
+            return columns
         fault = "its steps or seconds are missing or out of order"
     raise UsageError(f"metrics.csv has been altered: {fault}. Restore it from a copy.")

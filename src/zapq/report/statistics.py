@@ -1,18 +1,19 @@
 """Statistics over games and seeds, from Agarwal et al. (2021), "Deep Reinforcement Learning at the
 Edge of the Statistical Precipice".
 
-A stratified bootstrap redraws each game's seeds with replacement. Here a draw is a row of weights
+A stratified bootstrap redraws each game's seeds with replacement. Here a draw is a set of weights
 on the runs, so each statistic is a weighted sum over scores that are sorted or compared only once.
 Every game weighs the same, however many seeds it has.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 RESAMPLES = 10_000
+_RUNS_AT_ONCE = 128
 
 
 class Estimate(NamedTuple):
@@ -42,52 +43,68 @@ class Bootstrap:
         self, seeds_per_game: ArrayLike, rng: np.random.Generator, resamples: int = RESAMPLES
     ) -> None:
         seeds = np.asarray(seeds_per_game)
-        runs = int(seeds.sum())
-        starts = np.cumsum(seeds) - seeds
-        self._games = [slice(start, start + n) for start, n in zip(starts, seeds, strict=True)]
-        self._varies = runs > len(seeds)
-        seeds_of_game = np.repeat(seeds, seeds)
-        drawn = np.repeat(starts, seeds) + rng.integers(seeds_of_game, size=(resamples, runs))
-        drawn += runs * np.arange(1, resamples + 1)[:, None]
-        counts = np.bincount(drawn.ravel(), minlength=(resamples + 1) * runs).reshape(-1, runs)
-        counts[0] = 1
-        self._weights = np.ascontiguousarray((counts / (seeds_of_game * len(seeds))).T)
-        """[runs, 1 + resamples]. Each column sums to 1, and the first is the sample itself."""
+        ends = np.cumsum(seeds)
+        self._games = [slice(end - count, end) for end, count in zip(ends, seeds, strict=True)]
+        self._varies = ends[-1] > len(seeds)
+        self._shares = 1 / (np.repeat(seeds, seeds) * len(seeds))
+        self._counts = np.ones((ends[-1], 1 + resamples), np.min_scalar_type(seeds.max()))
+        """How often each run is drawn in each resample. The first is the sample itself."""
+        for game, count in zip(self._games, seeds, strict=True):
+            cells = resamples * rng.integers(count, size=(count, resamples)) + np.arange(resamples)
+            drawn = np.bincount(cells.ravel(), minlength=cells.size)
+            self._counts[game, 1:] = drawn.reshape(cells.shape)
 
     def median(self, scores: np.ndarray) -> Estimate:
         """The median over games of the mean over seeds."""
-        means = np.array([scores[game] @ self._weights[game] for game in self._games])
-        return self._estimate(np.median(len(means) * means, axis=0))
+        means = [scores[game] @ self._weights(game) for game in self._games]
+        return self._estimate(len(means) * np.median(means, axis=0))
 
     def interquartile_mean(self, scores: np.ndarray) -> Estimate:
         """The mean of all runs without the lowest and the highest quarter, rounded down."""
         order = np.argsort(scores)
         cut = len(scores) // 4 / len(scores)
-        reached = np.cumsum(self._weights[order], axis=0).clip(cut, 1 - cut)
-        kept = np.diff(reached, axis=0, prepend=cut)
-        return self._estimate(scores[order] @ kept / (1 - 2 * cut))
+        # Summed by parts: the lowest score, plus each step up times the kept weight beyond it.
+        rises = np.diff(scores[order])
+        total, below = np.zeros((2, self._counts.shape[1]))
+        for run, rise in zip(order, rises, strict=False):
+            below += self._shares[run] * self._counts[run]
+            total += rise * (1 - cut - below.clip(cut, 1 - cut))
+        return self._estimate(scores.min() + total / (1 - 2 * cut))
 
     def optimality_gap(self, scores: np.ndarray, goal: float) -> Estimate:
         """The mean shortfall from `goal`. Exceeding it earns nothing."""
-        return self._estimate(np.maximum(goal - scores, 0) @ self._weights)
+        return self._mean(np.maximum(goal - scores, 0))
 
     def profile(self, scores: np.ndarray, thresholds: np.ndarray) -> Estimate:
         """The share of runs above each threshold."""
-        return self._estimate((scores > thresholds[:, None]) @ self._weights)
+        return self._mean(scores > thresholds[:, None])
 
     def improvement(
         self, scores: np.ndarray, other: "Bootstrap", other_scores: np.ndarray
     ) -> Estimate:
         """The chance that a run beats one of `other` on a random game. A tie counts half."""
-        chance = np.zeros(self._weights.shape[1])
+        chance = np.zeros(self._counts.shape[1])
         for ours, theirs in zip(self._games, other._games, strict=True):
             wins = (1 + np.sign(scores[ours, None] - other_scores[theirs])) / 2
-            chance += np.einsum("sr,sr->r", self._weights[ours], wins @ other._weights[theirs])
+            chance += np.einsum("sr,sr->r", self._weights(ours), wins @ other._weights(theirs))
         least_varied = other if self._varies else self
         return least_varied._estimate(len(self._games) * chance)
 
-    def _estimate(self, draws: np.ndarray) -> Estimate:
-        low, high = np.quantile(draws[..., 1:], [0.025, 0.975], axis=-1)
+    def _weights(self, runs: slice) -> np.ndarray:
+        """[runs, 1 + resamples]. Over all the runs, each column sums to 1."""
+        return self._shares[runs, None] * self._counts[runs]
+
+    def _mean(self, values: np.ndarray) -> Estimate:
+        blocks = [
+            slice(at, at + _RUNS_AT_ONCE) for at in range(0, len(self._counts), _RUNS_AT_ONCE)
+        ]
+        return self._estimate(sum(values[..., runs] @ self._weights(runs) for runs in blocks))
+
+    def _estimate(self, draws: Any) -> Estimate:
+        # Sorting first is several times quicker than the selection that `quantile` would make.
+        low, high = np.quantile(
+            np.sort(draws[..., 1:]), [0.025, 0.975], axis=-1, overwrite_input=True
+        )
         if not self._varies:
             low = high = low * np.nan
-        return Estimate(draws[..., 0], low, high)
+        return Estimate(draws[..., 0].copy(), low, high)

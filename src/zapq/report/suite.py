@@ -32,6 +32,10 @@ class Suite:
     notes: list[str]
     """What was left out, and what makes the entries unlike."""
 
+    @property
+    def runs(self) -> list[RunRecord]:
+        return [run for entry in self.entries.values() for run in entry.runs]
+
 
 def shared_suite(comparison: Comparison) -> Suite | None:
     """The most scores that form a full grid of methods and games, or None without any."""
@@ -71,7 +75,8 @@ def shared_suite(comparison: Comparison) -> Suite | None:
 
 def frames_text(runs: list[RunRecord]) -> str:
     frames = [run.steps * run.frame_skip for run in runs]
-    return " to ".join(dict.fromkeys(f"{end / 1e6:,.4g}M" for end in (min(frames), max(frames))))
+    ends = (f"{x / 1e6:,.4g}M" if x >= 1e6 else f"{x:,}" for x in (min(frames), max(frames)))
+    return " to ".join(dict.fromkeys(ends))
 
 
 def _largest_grid(games_of: dict[str, set[str]]) -> tuple[list[str], list[str]]:

@@ -103,7 +103,7 @@ def settings_block(comparison: Comparison) -> Block:
     if pooled:
         notes.append(f"Seeds that are pooled differ in {', '.join(sorted(pooled))}.")
     if not rows:
-        return Block("Settings that differ", ["None but the seed."])
+        return Block("Settings that differ", ["No setting differs between the runs but the seed."])
     caption = "Every other setting is the same in all the runs that have it, apart from the seed."
     return Block(
         "Settings that differ", notes, tables=[Table(f"{comparison.name}-settings", rows, caption)]
