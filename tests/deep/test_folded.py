@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 
 import zapq
 
@@ -17,9 +18,11 @@ import zapq
         ({"standardize": False}, False),
     ],
 )
-def test_one_observation_gets_the_values_that_a_batch_does(settings, folded):
+def test_one_observation_and_a_few_get_the_values_of_the_network(settings, folded):
     policy = zapq.train("CartPole-v1", steps=600, final_episodes=0, **settings).policy
     batch = np.random.default_rng(0).normal(size=(50, 4)).astype(np.float32)
     one_by_one = [policy.q_values(observation) for observation in batch]
     assert (policy._folded is not None) == folded
-    np.testing.assert_allclose(one_by_one, policy.batch_q_values((batch,)), rtol=1e-5, atol=2e-5)
+    expected = policy.network(torch.from_numpy(batch))
+    for found in (one_by_one, policy.batch_q_values((batch,))):
+        np.testing.assert_allclose(found, expected, rtol=1e-5, atol=2e-5)

@@ -1,4 +1,4 @@
-"""A small MLP folded into a few NumPy operations, for one observation at a time.
+"""A small MLP folded into a few NumPy operations, for a few observations at a time.
 
 At this size, PyTorch spends several times longer on calling its operations than on doing them.
 """
@@ -14,7 +14,7 @@ from zapq.deep.inputs import CLIP_DEVIATIONS
 from zapq.deep.network import Network
 from zapq.deep.torsos import MLP
 
-_MOST_UNITS = 512
+_MOST_WEIGHTS = 100_000
 
 
 def can_fold(config: DeepConfig, network: Network) -> bool:
@@ -22,7 +22,8 @@ def can_fold(config: DeepConfig, network: Network) -> bool:
     inputs = network.inputs[0]
     return (
         isinstance(network.torso, MLP)
-        and 0 < max(config.hidden, default=0) <= _MOST_UNITS
+        and bool(config.hidden)
+        and sum(parameter.numel() for parameter in network.parameters()) <= _MOST_WEIGHTS
         and config.head in ("scalar", "quantile")
         and not (config.head_hidden or config.aggregation == "max")
         and not (inputs.one_hot_size or inputs.standardizer is None)
@@ -42,22 +43,28 @@ class FoldedMLP:
                 # Centred weights give centred outputs, which leaves the norm only their scale.
                 weight, bias = weight - weight.mean(0), bias - bias.mean()
                 norm = _array(norm.weight), _array(norm.bias), norm.eps
-            self._layers.append((weight, bias, norm, np.zeros_like(bias)))
+            self._layers.append((weight.T.copy(), bias, norm, np.zeros_like(bias)))
         # A linear head is known from its values at each unit vector and at zero.
         probes = torch.eye(len(bias) + 1, len(bias), device=network.value_scale.device)
         values = _array(network.head.q_values(network.head(probes))) * float(network.value_scale)
-        self._head_weight, self._head_bias = (values[:-1] - values[-1]).T.copy(), values[-1]
+        self._head_weight, self._head_bias = values[:-1] - values[-1], values[-1]
 
     def __call__(self, vector: np.ndarray) -> np.ndarray:
-        """[D] to [A] Q-values."""
+        """[D] to [A] Q-values, or [B, D] to [B, A]."""
         low, high = self._limits
         x = np.minimum(np.maximum((vector - self._shift) * self._gain, low), high)
         for weight, bias, norm, zeros in self._layers:
-            x = weight.dot(x) + bias
+            x = x.dot(weight) + bias
             if norm:
-                x = x * norm[0] / math.sqrt(x.dot(x) / len(x) + norm[2]) + norm[1]
+                x = x * norm[0] / _root_mean_square(x, norm[2]) + norm[1]
             x = np.maximum(x, zeros)
-        return (self._head_weight.dot(x) + self._head_bias).astype(np.float32)
+        return (x.dot(self._head_weight) + self._head_bias).astype(np.float32)
+
+
+def _root_mean_square(x: np.ndarray, epsilon: float) -> np.ndarray | float:
+    if x.ndim == 1:
+        return math.sqrt(x.dot(x) / len(x) + epsilon)
+    return np.sqrt(np.einsum("bn,bn->b", x, x) / x.shape[1] + epsilon)[:, None]
 
 
 def _array(tensor: torch.Tensor) -> np.ndarray:

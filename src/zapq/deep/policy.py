@@ -14,6 +14,8 @@ from zapq.errors import UsageError
 from zapq.replay.frames import upload
 from zapq.training import Policy
 
+_MOST_FOLDED_ROWS = 64
+
 
 class NetworkPolicy(Policy):
     """Runs in float32, without noise, whatever the run trained in."""
@@ -34,6 +36,8 @@ class NetworkPolicy(Policy):
         return cls(config, spaces, network)
 
     def batch_q_values(self, observation: Observation) -> np.ndarray:
+        if self._folded and len(observation[0]) <= _MOST_FOLDED_ROWS:
+            return self._folded(observation[0])
         parts = [upload(part, self._device) for part in observation]
         return self.network.forward(*parts).cpu().numpy()
 

@@ -158,11 +158,20 @@ class Observations:
         places = [(leaf, 0, slice(end - leaf.size, end)) for leaf, end in pairs]
         return places + [(x, i, slice(None)) for i, x in enumerate(self.images, bool(ends))]
 
+    @cached_property
+    def _plain_shape(self) -> tuple[int, ...] | None:
+        """Set where an observation is one flat array, the commonest case and worth a short cut."""
+        leaf = self.leaves[0]
+        return leaf.shape if not leaf.path and len(leaf.shape) == 1 else None
+
     def empty(self, count: int) -> Observation:
         return tuple([np.zeros((count, *shape), dtype) for shape, dtype in self.parts])
 
     def write(self, batch: Observation, row: int, observation: Any) -> None:
         """Copy one raw observation into `batch`."""
+        if type(observation) is np.ndarray and observation.shape == self._plain_shape:
+            batch[0][row] = observation
+            return
         for leaf, part, columns in self._places:
             batch[part][row, columns] = leaf.read(observation)
 
