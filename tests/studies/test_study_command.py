@@ -39,7 +39,7 @@ def test_by_default_it_prints_the_findings_and_writes_a_png(capsys, tmp_path):
         (["cliff", "--seed", -1], "seed must be a whole number, at least 0"),
         (["cliff", "--runs", "many"], "runs must be a whole number"),
         (["prioritized", "--steps", "1e8"], "at most 1,048,576"),
-        (["cliff", "--discount", 0.5], "Only compare"),
+        (["cliff", "--discount", 0.5], "--discount"),
         (["compare", "--env-arg", "slip=0.1"], "zapq study compare MODEL"),
         (["compare", "absent.txt"], "absent.txt"),
         (["cliff", "--out", "cliff.txt"], ".png, .svg or .pdf"),
@@ -77,6 +77,6 @@ def test_compare_sets_every_method_beside_the_exact_answer(command, tmp_path, di
 
 
 def test_compare_takes_a_model_that_has_no_map(command):
-    printed = command("study", "compare", "six-state", "--discount", 0.8, "--steps", 5_000)
+    printed = command("study", "compare", "--discount", 0.8, "six-state", "--steps", 5_000)
     values, _ = printed["findings"].values()
     assert values["zap"] == pytest.approx(values["exact"]) == pytest.approx(418.229, abs=1e-3)

@@ -19,7 +19,8 @@ _PLAN = describe(studies.Plan)
 
 
 def main(argv: list[str]) -> None:
-    arguments = _parser().parse(argv)
+    comparing = argv[:1] == ["compare"]
+    arguments = _compare_parser().parse(argv[1:]) if comparing else _parser().parse(argv)
     if arguments.name is None:
         _list_studies(arguments.json)
         return
@@ -29,7 +30,9 @@ def main(argv: list[str]) -> None:
     changes = {name: value for name, value in vars(arguments).items() if name in _PLAN}
     began, began_cpu = perf_counter(), process_time()
     with results_only(), _spinner(arguments.name):
-        result = studies.run(arguments.name, **changes, **_question(arguments))
+        if comparing:
+            changes |= _question(arguments)
+        result = studies.run(arguments.name, **changes)
         result.draw(picture)
     if arguments.json:
         print_json(
@@ -49,8 +52,6 @@ def main(argv: list[str]) -> None:
 def _question(arguments: Namespace) -> dict[str, Any]:
     """The model and the discount, which only `compare` takes."""
     question = {} if arguments.discount is None else {"discount": arguments.discount}
-    if (question or arguments.model) and arguments.name != "compare":
-        raise UsageError(f"Only compare takes a MODEL or --discount; {arguments.name} has its own.")
     if arguments.model:
         question["model"] = load_model(arguments, Path(arguments.model).expanduser())
     elif arguments.env_args or table_options(arguments):
@@ -75,18 +76,30 @@ def _spinner(name: str) -> AbstractContextManager:
 
 
 def _parser() -> Parser:
+    parser = Parser("study", epilog="`zapq study compare --help` shows how to give it a model.")
+    parser.add_argument("name", nargs="?", metavar="NAME", help="the study; without one, list them")
+    return _with_common_options(parser)
+
+
+def _compare_parser() -> Parser:
     parser = Parser("study")
+    parser.prog, parser.description = "zapq study compare", f"{studies.STUDIES['compare']}."
+    parser.set_defaults(name="compare")
     add = parser.add_argument
-    add("name", nargs="?", metavar="NAME", help="the study; without one, list them")
-    add("model", nargs="?", metavar="MODEL", help="for compare: anything that `zapq solve` takes")
-    add("--discount", type=float, metavar="G", help="for compare (default: 0.99)")
+    add("model", nargs="?", metavar="MODEL", help="as for `zapq solve` (default: a small maze)")
+    add("--discount", type=float, metavar="G", help="from 0 to 1 (default: 0.99)")
+    parser.add_env_arguments()
+    add_table_options(parser)
+    return _with_common_options(parser)
+
+
+def _with_common_options(parser: Parser) -> Parser:
+    add = parser.add_argument
     add("--out", metavar="FILE", help="a .png, .svg or .pdf picture (default: study-NAME.png)")
     for name, setting in _PLAN.items():
         default = 0 if name == "seed" else "the study's own"
         help = f"{setting.help} (default: {default})"
         value = partial(setting_value, setting)
         add(setting.flag, type=value, default=SUPPRESS, metavar="N", help=help)
-    parser.add_env_arguments()
     parser.add_json()
-    add_table_options(parser)
     return parser

@@ -130,7 +130,7 @@ class Compare(Result):
             band(errors, self.steps, self.q_errors[name], colour, label=name)
         values.axhline(self.exact.start_value, label="exact", **THEORY)
         values.set(title=f"Value of the greedy policy, β = {self.plan.discount:g}")
-        values.legend(loc="lower right")
+        values.legend(loc="best")
         errors.set(title="Root-mean-square error of Q", yscale="log")
         for axes in (values, errors):
             axes.set(xlabel="steps", xscale="log")
