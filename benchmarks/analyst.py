@@ -4,7 +4,9 @@
 
 Only the cases whose name holds a WORD are run. Each runs in a forked process, after a warm-up on a
 tiny input. Times are processor seconds over all cores, and memory is the peak above what the
-process held before. Inputs come from seed 0, and making them is not timed.
+process held before. A peer, where there is one, is timed on the larger input; for a log it is
+pandas and then QuantEcon, which give no intervals. Inputs come from seed 0, and making them is not
+timed.
 """
 
 import argparse
@@ -22,7 +24,11 @@ from tempfile import TemporaryDirectory
 import gymnasium
 import numpy as np
 import pandas as pd
+from fit import count_and_solve
 from gymnasium.envs.toy_text.frozen_lake import generate_random_map
+from quantecon.markov import DiscreteDP, backward_induction
+from scipy import sparse
+from scipy.sparse.linalg import spsolve
 from solve import assemble, grid, queue, random
 
 import zapq
@@ -61,12 +67,14 @@ def model_frame(n_transitions):
     return pd.DataFrame(columns).assign(probability=entries.data, reward=rewards[state, action])
 
 
-def log_frame(rows, states=1000, actions=4, chain=False):
-    """Five successors a pair: anywhere or, in a `chain`, within two states."""
+def log_frame(rows, states=1000, actions=4, dimensions=None):
+    """Five successors a pair: anywhere, or among the neighbours in a lattice of `dimensions`."""
     draw = rng()
     successors = draw.integers(states, size=(states, actions, 5))
-    if chain:
-        successors = (np.arange(states)[:, None, None] + successors % 5 - 2).clip(0, states - 1)
+    if dimensions:
+        strides = round(states ** (1 / dimensions)) ** np.arange(dimensions)
+        moves = draw.choice([0, *strides, *-strides], successors.shape)
+        successors = (np.arange(states)[:, None, None] + moves).clip(0, states - 1)
     state, action = draw.permutation(rows) % states, draw.integers(actions, size=rows)
     reward = draw.random((states, actions))[state, action] + draw.standard_normal(rows)
     after = successors[state, action, draw.integers(5, size=rows)]
@@ -75,9 +83,11 @@ def log_frame(rows, states=1000, actions=4, chain=False):
 
 
 def episode_frame(rows):
+    """Walks of 50 steps round a ring of 1,000 states, with no next_state column."""
     episode, step = np.divmod(np.arange(rows), 50)
     frame = log_frame(rows).drop(columns="next_state")
-    return frame.assign(episode=episode, step=step, terminated=step == 49)
+    state = (frame.action + rng().integers(5, size=rows)).cumsum().shift(fill_value=0) % 1000
+    return frame.assign(state=state, episode=episode, step=step, terminated=step == 49)
 
 
 def wide_frame(rows):
@@ -104,19 +114,60 @@ def saved(frame, name="log.csv"):
     return name
 
 
-def from_excel(frame):
+def from_excel(rows):
     """As a European Excel saves a CSV."""
-    text = Path(saved(frame)).read_text().replace(",", ";").replace(".", ",")
+    text = Path(saved(log_frame(rows))).read_text().replace(",", ";").replace(".", ",")
     Path("log.csv").write_text(text, "utf-8-sig", newline="\r\n")
     return "log.csv"
 
 
-def solving(build, discount, **options):
-    return lambda n: partial(zapq.solve, model(n, build), discount, **options)
+def quantecon(transitions, rewards, discount=0.99):
+    pairs = np.divmod(np.arange(rewards.size), rewards.shape[1])
+    return DiscreteDP(rewards.ravel(), transitions, discount, *pairs)
 
 
-def fitting(make, discount=0.95, **options):
-    return lambda n: partial(zapq.fit, make(n), discount, **options)
+def solving(build, discount, peer_method=None, **options):
+    def peer(n):
+        theirs = quantecon(*build(n, rng()), discount)
+        if "horizon" in options:
+            return partial(backward_induction, theirs, options["horizon"])
+        return partial(theirs.solve, peer_method, epsilon=2e-8, max_iter=10**6)
+
+    return lambda n: partial(zapq.solve, model(n, build), discount, **options), peer_method and peer
+
+
+def fitting(make, read=None, discount=0.95, peer_method="mpi", **options):
+    def peer(n):
+        log = make(n)
+        return lambda: count_and_solve(read(log), discount, peer_method)
+
+    return lambda n: partial(zapq.fit, make(n), discount, **options), read and peer
+
+
+def packed(frame):
+    """SciPy's matrix and mean rewards of a `model_frame`."""
+    pair = 4 * frame.state + frame.action
+    matrix = sparse.csr_array((frame.probability, (pair, frame.next_state)))
+    return matrix, np.bincount(pair, frame.probability * frame.reward).reshape(-1, 4)
+
+
+def shuffled(n):
+    return model_frame(n).sample(frac=1, random_state=0)
+
+
+def model_file(n):
+    return saved(model_frame(n))
+
+
+def scipy_evaluation(n):
+    transitions, rewards = queue(n, rng())
+    mix = sparse.kron(sparse.eye_array(n), np.full((1, 4), 0.25), "csr")
+    return lambda: spsolve(sparse.eye_array(n) - 0.999 * (mix @ transitions), rewards.mean(axis=1))
+
+
+def read_episodes(path):
+    log = pd.read_csv(path).sort_values(["episode", "step"])
+    return log.assign(next_state=log.groupby("episode").state.shift(-1, fill_value=0))
 
 
 def many_states(n, **options):
@@ -159,73 +210,121 @@ def given_policy(n):
     return partial(result.evaluate, result.policy)
 
 
+def presenting(n):
+    result = fitted(n)
+    return lambda: (repr(result), result.save("q.csv"), result.plot("q.png"))
+
+
 def command(module, make, *flags):
     return lambda n: partial(module.main, [make(n), "--discount", "0.95", *flags])
 
 
-# The name of each case, the smaller size, and a function from a size to the call that is timed.
+def csv_of(make):
+    return lambda n: saved(make(n))
+
+
+def log_as(name, **options):
+    return lambda n: saved(log_frame(n, **options), name)
+
+
+USED = ["state", "action", "reward", "next_state"]
+
+# The name of each case, the smaller size, and functions from a size to the call that is timed:
+# zapq's, and any peer's.
 CASES = [
-    ("MDP, sparse: states", 10**5, lambda n: partial(MDP, *random(n, rng()))),
+    (
+        "MDP, sparse: states",
+        10**5,
+        lambda n: partial(MDP, *random(n, rng())),
+        lambda n: partial(quantecon, *random(n, rng())),
+    ),
     ("MDP, dense: entries", 4 * 10**6, dense),
     (
         "from_transitions, shuffled: rows",
         10**6,
-        lambda n: partial(MDP.from_transitions, **model_frame(n).sample(frac=1, random_state=0)),
+        lambda n: partial(MDP.from_transitions, **shuffled(n)),
+        lambda n: partial(packed, shuffled(n)),
     ),
     ("from_env: states", 10**4, lake),
     ("gridworld: cells", 10**5, maze),
-    ("read_model: rows", 3 * 10**5, lambda n: partial(read_model, saved(model_frame(n)))),
-    ("solve, auto: states", 10**4, solving(random, 0.99)),
-    ("solve, value: states", 10**4, solving(random, 0.99, method="value")),
-    ("solve, modified: states", 10**4, solving(random, 0.99, method="modified")),
-    ("solve, policy: states", 10**4, solving(random, 0.99, method="policy")),
-    ("solve, 300 actions: states", 500, solving(many_actions, 0.99)),
-    ("solve, queue at 0.999999: states", 10**4, solving(queue, 0.999999)),
-    ("solve, corridor at 1: states", 10**4, solving(corridor, 1)),
-    ("solve, grid at 1: states", 10**4, solving(grid, 1)),
-    ("solve, horizon 200: states", 10**4, solving(random, 1, horizon=200)),
+    (
+        "read_model: rows",
+        3 * 10**5,
+        lambda n: partial(read_model, model_file(n)),
+        lambda n: partial(lambda path: packed(pd.read_csv(path)), model_file(n)),
+    ),
+    ("solve, auto: states", 10**4, *solving(random, 0.99, "mpi")),
+    ("solve, value: states", 10**4, *solving(random, 0.99, "vi", method="value")),
+    ("solve, modified: states", 10**4, *solving(random, 0.99, "mpi", method="modified")),
+    ("solve, policy, queue: states", 10**4, *solving(queue, 0.999, "pi", method="policy")),
+    ("solve, 300 actions: states", 500, *solving(many_actions, 0.99, "mpi")),
+    ("solve, queue at 0.999999: states", 10**4, *solving(queue, 0.999999, "pi")),
+    ("solve, corridor at 1: states", 10**4, *solving(corridor, 1)),
+    ("solve, grid at 1: states", 10**4, *solving(grid, 1)),
+    ("solve, horizon 200: states", 10**4, *solving(random, 0.99, "induction", horizon=200)),
     (
         "evaluate_policy, queue: states",
         10**5,
         lambda n: partial(evaluate_policy, model(n, queue), np.full((n, 4), 0.25), 0.999),
+        scipy_evaluation,
     ),
     (
         "evaluate_policy, horizon 200: states",
         10**4,
         lambda n: partial(evaluate_policy, model(n), np.zeros(n, int), 1, horizon=200),
     ),
-    ("bellman: states", 10**5, lambda n: partial(bellman, model(n, queue), np.ones(n), 0.9)),
+    (
+        "bellman: states",
+        10**5,
+        lambda n: partial(bellman, model(n, queue), np.ones(n), 0.9),
+        lambda n: partial(quantecon(*queue(n, rng())).bellman_operator, np.ones(n)),
+    ),
     ("compiled episodes: steps", 10**6, rollouts),
     ("as_env: steps", 10**4, stepping),
+    ("zapq solve --out: rows", 3 * 10**5, command(solve_command, model_file, "--out", "q.csv")),
+    ("zapq solve --json: rows", 3 * 10**5, command(solve_command, model_file, "--json")),
+    ("fit, CSV: rows", 3 * 10**5, *fitting(log_as("log.csv"), pd.read_csv)),
     (
-        "zapq solve --out: rows",
+        "fit, Excel's CSV: rows",
         3 * 10**5,
-        command(solve_command, lambda n: saved(model_frame(n)), "--out", "q.csv"),
+        *fitting(from_excel, partial(pd.read_csv, sep=";", decimal=",")),
+    ),
+    ("fit, Parquet: rows", 3 * 10**5, *fitting(log_as("log.parquet"))),
+    ("fit, DataFrame: rows", 3 * 10**5, *fitting(log_frame, pd.DataFrame)),
+    (
+        "fit, JSON Lines: rows",
+        10**5,
+        *fitting(log_as("log.jsonl"), partial(pd.read_json, lines=True)),
     ),
     (
-        "zapq solve --json: rows",
-        3 * 10**5,
-        command(solve_command, lambda n: saved(model_frame(n)), "--json"),
+        "fit, workbook: rows",
+        10**4,
+        *fitting(log_as("log.xlsx", states=100), partial(pd.read_excel, engine="calamine")),
     ),
-    ("fit, CSV: rows", 3 * 10**5, fitting(lambda n: saved(log_frame(n)))),
-    ("fit, Excel's CSV: rows", 3 * 10**5, fitting(lambda n: from_excel(log_frame(n)))),
-    ("fit, Parquet: rows", 3 * 10**5, fitting(lambda n: saved(log_frame(n), "log.parquet"))),
-    ("fit, DataFrame: rows", 3 * 10**5, fitting(log_frame)),
-    ("fit, JSON Lines: rows", 10**5, fitting(lambda n: saved(log_frame(n), "log.jsonl"))),
-    ("fit, workbook: rows", 10**4, fitting(lambda n: saved(log_frame(n, 100), "log.xlsx"))),
-    ("fit, 204 columns: rows", 2 * 10**4, fitting(lambda n: saved(wide_frame(n)))),
-    ("fit, episodes: rows", 3 * 10**5, fitting(lambda n: saved(episode_frame(n)))),
-    ("fit, no intervals: states", 10**4, fitting(many_states, intervals=False)),
-    ("fit, intervals: states", 10**4, fitting(many_states)),
-    ("fit, chain at 0.999: states", 10**4, fitting(partial(many_states, chain=True), 0.999)),
-    ("fit, 300 actions: states", 200, fitting(lambda n: saved(log_frame(1500 * n, n, 300)))),
-    ("fit, fourier: rows", 3 * 10**4, fitting(numeric_frame, features="fourier")),
-    ("fit, tiles: rows", 10**4, fitting(numeric_frame, features="tiles")),
+    (
+        "fit, 204 columns: rows",
+        2 * 10**4,
+        *fitting(csv_of(wide_frame), partial(pd.read_csv, usecols=USED)),
+    ),
+    ("fit, by episode: rows", 3 * 10**5, *fitting(csv_of(episode_frame), read_episodes)),
+    ("fit, no intervals: states", 10**4, *fitting(many_states, pd.read_csv, intervals=False)),
+    ("fit, intervals: states", 10**4, *fitting(many_states)),
+    (
+        "fit, chain at 0.999: states",
+        10**4,
+        *fitting(partial(many_states, dimensions=1), discount=0.999),
+    ),
+    (
+        "fit, cube at 0.99: states",
+        10**4,
+        *fitting(partial(many_states, dimensions=3), discount=0.99),
+    ),
+    ("fit, 300 actions: states", 200, *fitting(lambda n: saved(log_frame(1500 * n, n, 300)))),
+    ("fit, fourier: rows", 3 * 10**4, *fitting(numeric_frame, features="fourier")),
+    ("fit, tiles: rows", 3 * 10**4, *fitting(numeric_frame, features="tiles")),
     ("evaluate, logged: states", 10**4, lambda n: partial(fitted(n).evaluate, "logged")),
     ("evaluate, a dict: states", 10**4, given_policy),
-    ("print a fit: states", 10**4, lambda n: partial(repr, fitted(n))),
-    ("save a fit: states", 10**4, lambda n: partial(fitted(n).save, "q.csv")),
-    ("plot a fit: states", 10**4, lambda n: partial(fitted(n).plot, "q.png")),
+    ("print, save and plot a fit: states", 10**4, presenting),
     ("zapq fit --json: states", 10**4, command(fit_command, many_states, "--json")),
 ]
 
@@ -234,7 +333,7 @@ def megabytes(field):
     return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
 
-def measure(prepare, size, warm_up_size, profile):
+def measure(label, prepare, size, warm_up_size, profile):
     with TemporaryDirectory() as folder, chdir(folder), redirect_stdout(io.StringIO()):
         prepare(warm_up_size)()
         call, profiler = prepare(size), cProfile.Profile()
@@ -242,7 +341,7 @@ def measure(prepare, size, warm_up_size, profile):
         held, began = megabytes("VmRSS"), time.process_time()
         profiler.runcall(call) if profile else call()
         seconds, peak = time.process_time() - began, megabytes("VmHWM")
-    print(f"{size:>12,}{seconds:>8.3f} s{peak - held:>6.0f} MB", end="", flush=True)
+    print(f"{label:>12}{seconds:>8.3f} s{peak - held:>6.0f} MB", end="", flush=True)
     if profile:
         pstats.Stats(profiler).strip_dirs().sort_stats("tottime").print_stats(10)
 
@@ -256,12 +355,16 @@ def main():
     # Imports and compiled code are loaded once, before any fork.
     zapq.fit(log_frame(20_000, 2000), 0.9)
     zapq.solve(model(1000, corridor), 1)
-    for name, size, prepare in CASES:
+    count_and_solve(log_frame(20_000))
+    for name, size, ours, *peers in CASES:
         if any(word in name for word in arguments.words):
             print(f"{name:38}", end="", flush=True)
-            for scale in (1,) if arguments.small else (1, 10):
-                job = prepare, scale * size, size // 10, arguments.profile
-                child = multiprocessing.get_context("fork").Process(target=measure, args=job)
+            jobs = [(f"{size:,}", ours, size), (f"{10 * size:,}", ours, 10 * size)]
+            jobs += [("peer", peer, 10 * size) for peer in peers if peer]
+            for job in jobs[: 1 if arguments.small else None]:
+                child = multiprocessing.get_context("fork").Process(
+                    target=measure, args=(*job, size // 10, arguments.profile)
+                )
                 child.start()
                 child.join()
             print()

@@ -42,22 +42,26 @@ def write_log(path, rows, named, states=10_000):
 
 def peer(path):
     import pandas as pd
+
+    return count_and_solve(pd.read_csv(path))
+
+
+def count_and_solve(log, discount=DISCOUNT, method="modified_policy_iteration"):
     from quantecon.markov import DiscreteDP
     from scipy import sparse
 
-    groups = (
-        pd.read_csv(path).groupby(["state", "action", "next_state"]).reward.agg(["size", "sum"])
-    )
+    groups = log.groupby(["state", "action", "next_state"]).reward.agg(["size", "sum"])
     by_pair = groups.groupby(level=["state", "action"])
     pairs, pair = by_pair.sum(), by_pair.ngroup().to_numpy()
     chance = groups["size"].to_numpy() / pairs["size"].to_numpy()[pair]
-    # Every state is acted in and reached, so both levels number the states alike.
-    transitions = sparse.csr_matrix((chance, (pair, groups.index.codes[2])))
+    states, _, reached = groups.index.levels
+    successor = states.get_indexer(reached)[groups.index.codes[2]]
+    transitions = sparse.csr_matrix((chance, (pair, successor)), (len(pairs), len(states)))
     rewards = (pairs["sum"] / pairs["size"]).to_numpy()
     indices = [codes.astype(int) for codes in pairs.index.codes]
-    model = DiscreteDP(rewards, transitions, DISCOUNT, *indices)
-    values = model.solve("modified_policy_iteration", epsilon=1e-8).v
-    return rewards + DISCOUNT * transitions @ values
+    model = DiscreteDP(rewards, transitions, discount, *indices)
+    values = model.solve(method, epsilon=1e-8, max_iter=10**6).v
+    return rewards + discount * transitions @ values
 
 
 def estimates(path):

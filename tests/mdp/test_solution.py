@@ -5,7 +5,7 @@ import pytest
 
 import zapq
 from zapq.errors import UsageError
-from zapq.mdp import evaluate_policy
+from zapq.mdp import evaluate_policy, gridworld
 from zapq.offline import read_model
 
 # At discount 1/2, fixing costs 2 from new and 4 from worn. Running on costs 5 and 10.
@@ -28,6 +28,14 @@ def test_the_table_and_the_summary_are_in_labels_and_costs(machine):
     assert solution.table.q.tolist() == pytest.approx([2, 4, 7])
     assert "Mean cost over all states: 3 " in str(solution)
     assert str(solution).splitlines()[-1].split() == ["worn", "fix", "4"]
+
+
+def test_a_gridworld_draws_any_policy_that_acts():
+    class Rightwards:
+        def act(self, state, mask):
+            return 1 if state else 2
+
+    assert gridworld("S.G").draw(Rightwards()) == "↓→G"
 
 
 def test_a_state_column_gives_way_to_a_result_of_the_same_name():

@@ -1,7 +1,6 @@
 """`zapq solve MODEL --discount G`: exact values and best actions of a finite model."""
 
 import argparse
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +12,6 @@ if TYPE_CHECKING:
     from zapq.mdp import MDP, Solution
 
 _TABLE_SUFFIXES = {".csv", ".tsv", ".parquet", ".jsonl", ".json", ".xlsx", ".xls", ".gz"}
-_MAP_OPTIONS = ("slip", "step_reward", "goal_reward", "hazard_reward")
 
 
 def main(argv: list[str]) -> None:
@@ -64,51 +62,19 @@ def _parser() -> Parser:
 
 def _load(arguments: argparse.Namespace, path: Path) -> "MDP":
     from zapq import offline
-    from zapq.mdp import six_state
+    from zapq.mdp import named_model
 
     name, env_args, options = arguments.model, dict(arguments.env_args), table_options(arguments)
-    is_map = path.suffix.lower() == ".txt" and not _holds_a_table(path)
-    is_table = not is_map and (
-        path.suffix.lower() in _TABLE_SUFFIXES or (path.is_file() and path.suffix != ".py")
-    )
-    if env_args and (is_table or name == "six-state"):
-        raise UsageError(f"--env-arg is for environments and gridworlds, not for {name}.")
-    if is_table:
+    model = named_model(name, env_args, options.get("encoding", "utf-8-sig"))
+    is_file = path.suffix.lower() in _TABLE_SUFFIXES or (path.is_file() and path.suffix != ".py")
+    if model is None and is_file:
+        if env_args:
+            raise UsageError(f"--env-arg is for environments and gridworlds, not for {name}.")
         return offline.read_model(path, **options)
-    encoding = options.pop("encoding", "utf-8-sig") if is_map else ""
     for option in options:
-        raise UsageError(f"--{option.replace('_', '-')} is for tables, not for {name}.")
-    if is_map:
-        return _load_map(path, encoding, env_args)
-    return six_state() if name == "six-state" else _load_env(name, env_args)
-
-
-def _holds_a_table(path: Path) -> bool:
-    """Excel saves tables as .txt too. They have numbers and separators, which a map has not."""
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return re.search(rb"[,;|\t][\0 \"]*\d", file.read(1 << 16)) is not None
-
-
-def _load_map(path: Path, encoding: str, options: dict[str, Any]) -> "MDP":
-    from zapq.mdp import gridworld
-
-    for name, value in options.items():
-        if name not in _MAP_OPTIONS or not isinstance(value, int | float):
-            raise UsageError(
-                f"A gridworld takes numbers for {', '.join(_MAP_OPTIONS)}, not {name}={value}."
-            )
-    try:
-        return gridworld(path.read_text(encoding), **options)
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-    except (UnicodeError, LookupError) as error:
-        raise UsageError(
-            f"Cannot read {path}: {error}. Name its encoding with --encoding."
-        ) from None
-    except UsageError as error:
-        raise UsageError(f"{path}: {error}") from None
+        if not (option == "encoding" and is_file):
+            raise UsageError(f"--{option.replace('_', '-')} is for tables, not for {name}.")
+    return model or _load_env(name, env_args)
 
 
 def _load_env(name: str, env_args: dict[str, Any]) -> "MDP":

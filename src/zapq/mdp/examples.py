@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from zapq.errors import UsageError
 from zapq.mdp.inputs import as_indices
@@ -48,12 +47,16 @@ class Gridworld(MDP):
     cells: np.ndarray
     """[rows, columns] of the map's characters."""
 
-    def draw(self, policy: ArrayLike) -> str:
-        """The map, with an arrow for the action of `policy` on each open cell."""
+    def draw(self, policy: Any) -> str:
+        """The map, with an arrow on each open cell for `policy`: [S] actions, or a trained one."""
+        if hasattr(policy, "act"):
+            policy = [
+                0 if ended else policy.act(state, self.available[state])
+                for state, ended in enumerate(self.terminal)
+            ]
         if np.shape(policy) != (self.n_states,):
             raise UsageError(
-                f"policy must be [{self.n_states}] actions, such as solution.policy or "
-                "run.policy.q.argmax(axis=1)."
+                f"policy must be [{self.n_states}] actions, such as solution.policy, or run.policy."
             )
         actions = as_indices("An action", np.where(self.terminal, 0, policy), self.n_actions)
         drawing, inside = self.cells.copy(), self.cells != "#"
@@ -120,7 +123,7 @@ def gridworld(
     )
     # A fall from a cliff becomes a move to each start.
     copies = np.where(kinds == "C", len(starts), 1)[target].ravel()
-    columns: Any = [np.repeat(column, copies) for column in moves]
+    columns: Any = [column.flatten().repeat(copies) for column in moves]
     falls = (kinds == "C")[columns[2]]
     columns[2][falls] = np.resize(starts, np.count_nonzero(falls))
     columns[3][falls] /= len(starts)
@@ -130,7 +133,7 @@ def gridworld(
         start=np.bincount(starts, minlength=len(places)) / len(starts),
         horizon=horizon,
         time_limit=time_limit,
-        state_labels=[f"r{row}c{column}" for row, column in places.tolist()],
+        state_labels=[f"r{row}c{column}" for row, column in zip(*places.T.tolist(), strict=True)],
         action_labels=list(_MOVES),
     )
     world.cells = cells

@@ -26,6 +26,9 @@ class Triangle(NamedTuple):
     offsets: np.ndarray
     column: np.ndarray
     weight: np.ndarray
+    adjacent: np.ndarray
+    """Each row's entry beside the diagonal, which the other arrays leave out. It multiplies the
+    result just found, and that is several times quicker from a register than from memory."""
 
 
 class Factors(NamedTuple):
@@ -46,7 +49,12 @@ class Krylov:
         longest_rows = np.maximum.reduceat(np.diff(problem.offsets), problem.first_row[:-1])
         entries = int(longest_rows.sum())
         lower, upper = (
-            Triangle(np.zeros(size + 1, INDEX), np.empty(entries, INDEX), np.empty(entries))
+            Triangle(
+                np.zeros(size + 1, INDEX),
+                np.empty(entries, INDEX),
+                np.empty(entries),
+                np.empty(size),
+            )
             for _ in range(2)
         )
         self._factors = Factors(np.empty(size, INDEX), np.empty(size), np.empty(size), lower, upper)
@@ -96,22 +104,28 @@ def successors_first(chain: Problem, order: np.ndarray) -> None:
 def _fill(factors: Factors, chain: Problem, discount: float) -> None:
     _, offsets, next_state, weight, _, _ = chain
     order, pivot, excess, lower, upper = factors
-    lower_offsets, lower_column, lower_weight = lower
-    upper_offsets, upper_column, upper_weight = upper
+    lower_offsets, lower_column, lower_weight, lower_adjacent = lower
+    upper_offsets, upper_column, upper_weight, upper_adjacent = upper
     place = np.empty_like(order)
     for row in range(len(order)):
         place[order[row]] = row
-    onward = np.zeros(len(order))
+    onward = np.empty(len(order))
     n_lower = n_upper = 0
     for row in range(len(order)):
-        diagonal, round_trips, fill = 1.0, 0.0, 0.0
+        diagonal, before, after, round_trips, fill = 1.0, 0.0, 0.0, 0.0, 0.0
         for entry in range(offsets[order[row]], offsets[order[row] + 1]):
             column, value = place[next_state[entry]], discount * weight[entry]
             if column == row:
                 diagonal -= value
+            elif column == row + 1:
+                after += value
             elif column > row:
                 upper_column[n_upper], upper_weight[n_upper] = column, value
                 n_upper += 1
+            elif column == row - 1:
+                before += value
+                fill += value * onward[column]
+                round_trips += value * upper_adjacent[column]
             else:
                 lower_column[n_lower], lower_weight[n_lower] = column, value
                 n_lower += 1
@@ -124,6 +138,8 @@ def _fill(factors: Factors, chain: Problem, discount: float) -> None:
         pivot[row] = max(diagonal - round_trips - lumped, _SMALLEST_PIVOT)
         scale = 1 / pivot[row]
         excess[row] = 2 - diagonal * scale
+        lower_adjacent[row] = before * scale
+        upper_adjacent[row] = onward[row] = after * scale
         for entry in range(lower_offsets[row], n_lower):
             lower_weight[entry] *= scale
         for entry in range(upper_offsets[row], n_upper):
@@ -135,13 +151,14 @@ def _fill(factors: Factors, chain: Problem, discount: float) -> None:
 @njit(cache=True, fastmath={"contract"})
 def _substitute(triangle: Triangle, backwards: bool, vector: np.ndarray, out: np.ndarray) -> None:
     """out = (I − triangle)⁻¹ vector."""
-    offsets, column, weight = triangle
+    offsets, column, weight, adjacent = triangle
+    last = 0.0
     for count in range(len(out)):
         row = np.uint64(len(out) - 1 - count if backwards else count)
         total = vector[row]
         for entry in range(offsets[row], offsets[row + np.uint64(1)]):
             total += weight[entry] * out[column[entry]]
-        out[row] = total
+        out[row] = last = total + adjacent[row] * last
 
 
 @njit(cache=True, fastmath=True)
@@ -173,10 +190,10 @@ def _add(to: np.ndarray, scale: float, vector: np.ndarray) -> None:
 @njit(cache=True)
 def _largest_error(factors: Factors, residual: np.ndarray) -> float:
     """The largest entry of `residual` once the preconditioner is taken off it."""
-    offsets, column, weight = factors.lower
+    offsets, column, weight, adjacent = factors.lower
     pivot, largest = factors.pivot, 0.0
     for row in range(len(residual)):
-        total = residual[row]
+        total = residual[row] - adjacent[row] * residual[row - 1]
         for entry in range(offsets[row], offsets[row + 1]):
             total -= weight[entry] * residual[column[entry]]
         largest = max(largest, abs(total) * pivot[row])

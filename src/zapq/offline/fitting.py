@@ -78,6 +78,7 @@ def fit_counts(
 ) -> TableFit:
     """`fit` for a log that is already grouped, with an entry per kind of transition.
 
+    `count` is how often each kind occurred; the two sums are of its rewards and of their squares.
     States and actions are indices, into the labels if given. Entries may come in any order, may
     repeat, and may have a count of 0.
     """

@@ -107,7 +107,9 @@ def _samples(table: Table) -> Samples:
         *rows.checks,
         *(Check(f"NOT isfinite({name})", at, NOT_A_NUMBER) for name, at in numeric.items()),
     ]
-    frame = log.fetch(rows.fast, "reward, episode", rows.ends, checks, rows.numbered)
+    frame = log.fetch(
+        rows.fast, "reward, hash(episode) AS episode", rows.ends, checks, rows.numbered
+    )
     actions, (action,) = encode(table.source, {"action": [frame["action"]]})
     return Samples(
         log.state_names,

@@ -7,6 +7,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from zapq.errors import UsageError
+from zapq.files import destination, writing
 
 if TYPE_CHECKING:
     from zapq.offline.result import Fit
@@ -21,9 +22,7 @@ _STYLES = {
 
 
 def check_picture_path(path: str | Path) -> Path:
-    if Path(path).suffix.lower() not in _FORMATS:
-        raise UsageError(f"Cannot draw {path}: name a .png, .svg or .pdf file.")
-    return Path(path).expanduser()
+    return destination(path, _FORMATS)
 
 
 # A label with dollar signs is text, not mathematics.
@@ -61,9 +60,6 @@ def draw(fit: "Fit", path: str | Path | None) -> Figure:
     )
     if path is not None:
         path = check_picture_path(path)
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            figure.savefig(path, dpi=150)
-        except OSError as error:
-            raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
+        with writing(path) as partial:
+            figure.savefig(partial, format=path.suffix[1:].lower(), dpi=150)
     return figure

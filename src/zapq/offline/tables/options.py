@@ -10,7 +10,11 @@ from zapq.errors import UsageError, unknown
 
 @dataclass(frozen=True, kw_only=True)
 class TableOptions:
-    """Column names where they are not the usual ones, and answers to what a file leaves open."""
+    """Column names where they are not the usual ones, and answers to what a file leaves open.
+
+    These are keywords of `fit` and `read_model`. Those up to `probability` each name a column, or
+    for a state a list of them. A `cost` stands in for `reward`, and is minimised.
+    """
 
     state: str | Sequence[str] | None = None
     action: str | None = None
@@ -27,8 +31,11 @@ class TableOptions:
     episode_end: str | None = None
     """What an episode's last row is when no column says: "terminated" or "truncated"."""
     encoding: str = "utf-8"
+    """Of a text file."""
     decimal: str | None = None
+    """The decimal mark, "." or ",", for a file that does not show which."""
     sheet: str | None = None
+    """Which sheet to read, in a workbook with several tables."""
 
     def __post_init__(self) -> None:
         # A tuple stays as it is, since it may be one state of several columns.

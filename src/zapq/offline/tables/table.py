@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 import duckdb
+import numpy as np
 import pandas as pd
 
 from zapq.errors import UsageError
@@ -66,10 +67,13 @@ class Table:
         self.database = request.database
 
     def sample(self) -> None:
-        """Keep the first rows as the table `head`, and learn the columns' types from it."""
-        self.database.execute(f"CREATE TABLE head AS FROM {self.source.sql} LIMIT {HEAD_ROWS}")
-        head = self.database.table("head")
-        self._types = dict(zip(head.columns, map(str, head.types), strict=True))
+        """Learn the columns' types, and keep the first rows of those in use as the table `head`."""
+        rows = self.database.sql(f"FROM {self.source.sql}")
+        self._types = dict(zip(rows.columns, map(str, rows.types), strict=True))
+        used = ", ".join({f"c{at}" for found in self.columns.values() for at in found})
+        self.database.execute(
+            f"CREATE TABLE head AS SELECT {used} FROM {self.source.sql} LIMIT {HEAD_ROWS}"
+        )
 
     def one(self, query: str) -> Any:
         """The first row of a query's answer, or None."""
@@ -80,14 +84,22 @@ class Table:
         Python string of every cell would take longer than reading the file."""
         run = self.database.execute
         run(f"CREATE TABLE answer AS {query}")
-        coded = []
+        hashes = ", ".join(f"hash({name}) AS {name}" for name in labels)
+        found = run(f"SELECT * REPLACE ({hashes}) FROM answer").fetchnumpy()
+        columns: dict[str, Any] = {
+            name: np.ma.filled(column, np.nan if column.dtype.kind == "f" else 0)
+            for name, column in found.items()
+        }
         for name in labels:
-            texts = f"SELECT DISTINCT {name}::VARCHAR FROM answer WHERE {name} IS NOT NULL"
-            run(f"CREATE TYPE {name}_text AS ENUM ({texts})")
-            coded.append(f"{name}::VARCHAR::{name}_text AS {name}")
-        frame = run(f"SELECT * REPLACE ({', '.join(coded)}) FROM answer").df()
+            distinct = f"SELECT DISTINCT {name} FROM answer WHERE {name} IS NOT NULL"
+            keys, texts = (
+                run(f"SELECT hash({name}), {name}::VARCHAR FROM ({distinct})").fetchnumpy().values()
+            )
+            # This would fail, and not merge them, if two labels ever shared their 64 bits.
+            codes = pd.Index(keys).get_indexer(columns[name])
+            columns[name] = pd.Categorical.from_codes(codes, pd.Index(texts, dtype=object))
         run("DROP TABLE answer")
-        return frame
+        return pd.DataFrame(columns, copy=False)
 
     def is_text(self, column: int) -> bool:
         return self._types[f"c{column}"] == "VARCHAR"

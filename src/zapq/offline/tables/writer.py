@@ -7,7 +7,7 @@ import duckdb
 import pandas as pd
 
 from zapq.errors import UsageError
-from zapq.files import replacing
+from zapq.files import destination, writing
 from zapq.offline.tables.cells import escape_formula, literal
 from zapq.offline.tables.table import workspace
 
@@ -16,10 +16,7 @@ _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 
 def check_destination(path: str | Path) -> Path:
     """`path`, if a table can be written there. Call it before long work."""
-    path = Path(path).expanduser()
-    if path.suffix.lower() not in (*_SEPARATORS, ".parquet") or path.is_dir():
-        raise UsageError(f"Cannot write {path}: name a .csv, .tsv or .parquet file.")
-    return path
+    return destination(path, (*_SEPARATORS, ".parquet"))
 
 
 def write_table(frame: pd.DataFrame, path: str | Path) -> None:
@@ -31,12 +28,10 @@ def write_table(frame: pd.DataFrame, path: str | Path) -> None:
     path = check_destination(path)
     separator = _SEPARATORS.get(path.suffix.lower())
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as partial:
+        with writing(path) as partial:
             _write(frame, partial, separator)
-    except (OSError, duckdb.IOException) as error:
-        reason = error.strerror if isinstance(error, OSError) else str(error).rpartition(": ")[2]
-        raise UsageError(f"Cannot write {path}: {reason}.") from None
+    except duckdb.IOException as error:
+        raise UsageError(f"Cannot write {path}: {str(error).rpartition(': ')[2]}.") from None
 
 
 def _write(frame: pd.DataFrame, path: Path, separator: str | None) -> None:
