@@ -2,9 +2,9 @@
 
     OMP_NUM_THREADS=1 python benchmarks/video.py [WORD...]
 
-Times are CPU times. The bare loop plays at random, draws no Q-values, and hands PyAV the frames at
-the size at which zapq shows them, with the same codec and quality. Given WORDs, only the cases
-whose names hold one of them run.
+Times are CPU times. The bare loop plays at random, draws no Q-values, and has PyAV encode the scene
+at the size, codec and quality that zapq uses. Given WORDs, only the cases whose names hold one of
+them run.
 """
 
 import sys
@@ -47,11 +47,11 @@ class Scroll(gym.Env):
 SCROLL = f"{__file__}:Scroll"
 SMALL, LARGE = {"height": 400, "width": 600}, {"height": 1080, "width": 1920}
 CASES = {
-    "MP4, 600 × 400, 300 steps": (SCROLL, SMALL, 300, ".mp4"),
-    "MP4, 600 × 400, 3,000 steps": (SCROLL, SMALL, 3_000, ".mp4"),
-    "MP4, 1920 × 1080, 300 steps": (SCROLL, LARGE, 300, ".mp4"),
-    "GIF, 600 × 400, 300 steps": (SCROLL, SMALL, 300, ".gif"),
-    "MP4, Enduro, 1,000 steps": ("ALE/Enduro-v5", {}, 1_000, ".mp4"),
+    "MP4, 600 × 400, 300 steps": (SCROLL, SMALL, (600, 400), 300, ".mp4"),
+    "MP4, 600 × 400, 3,000 steps": (SCROLL, SMALL, (600, 400), 3_000, ".mp4"),
+    "MP4, 1920 × 1080, 300 steps": (SCROLL, LARGE, (960, 540), 300, ".mp4"),
+    "GIF, 600 × 400, 300 steps": (SCROLL, SMALL, (600, 400), 300, ".gif"),
+    "MP4, Enduro, 1,000 steps": ("ALE/Enduro-v5", {}, (480, 420), 1_000, ".mp4"),
 }
 
 
@@ -76,22 +76,17 @@ def seconds(call, *arguments, **options):
 
 
 def measure(name, folder):
-    env, kwargs, steps, suffix = CASES[name]
+    env, kwargs, shown, steps, suffix = CASES[name]
     run, path = folder / "run", folder / f"play{suffix}"
     quick = {"steps": 8, "envs": 1, "replay_size": 100, "eval_every": 0, "final_episodes": 0}
     policy = zapq.train(env, "fast", env_kwargs=kwargs, out=run, **quick).policy
     command = zapq_usage("watch", run, "--env", env, "--out", path, "--max-episode-steps", steps)
     call = seconds(zapq.watch, policy, env, path, env_kwargs=kwargs, max_episode_steps=steps)
-    with av.open(path) as video:
-        shown = video.streams.video[0].width, video.streams.video[0].height
-    if kwargs:
-        scene = Scroll(**kwargs), steps, (kwargs["width"], kwargs["height"])
-    else:
-        scene = gym.make(env, render_mode="rgb_array"), steps, (480, 420)
-    ceiling = seconds(bare, *scene, folder / f"bare{suffix}")
+    played = Scroll(**kwargs) if kwargs else gym.make(env, render_mode="rgb_array")
+    ceiling = seconds(bare, played, steps, shown, folder / f"bare{suffix}")
     print(
         f"{name:28} command {command}; call {call:4.1f} s, bare {ceiling:4.1f} s; "
-        f"{shown[0]} × {shown[1]}, {path.stat().st_size / 1e6:.1f} MB",
+        f"{path.stat().st_size / 1e6:.1f} MB",
         flush=True,
     )
 

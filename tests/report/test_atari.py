@@ -124,6 +124,13 @@ def test_runs_too_short_for_the_published_curves_are_told_so(runs, make_run):
     assert f"Published curves begin at {first.min()}M frames" in chart.caption
 
 
+def test_a_published_curve_has_the_colour_of_the_same_agent(runs, make_run):
+    make_run("pong", "munchausen", protocol="noops", eval_every=1_000_000)
+    (chart,) = [c for c in compare(runs).charts if c.name == "atari-noops-curves-frames"]
+    colours = {style.label: style.colour for style in chart.legend}
+    assert colours["munchausen"] == colours["munchausen_dqn, nnablaRL"] != colours["dqn, nnablaRL"]
+
+
 def test_a_suite_keeps_its_games_and_atari5_estimates_the_median(runs, play):
     for game in (*published.SUITES["atari5"], "pong"):
         play(game, "a", [99])

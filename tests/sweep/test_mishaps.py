@@ -61,6 +61,16 @@ def test_a_stopped_sweep_leaves_checkpoints_and_no_process(
         assert list(map(essence, trial.runs())) == undisturbed
 
 
+def test_a_batch_system_s_sigterm_to_every_process_leaves_checkpoints(trial):
+    process, runners = trial.start_crawling()
+    for each in [*(runner.parent() for runner in runners), *runners, process]:
+        each.terminate()
+    assert process.wait() == 143
+    assert ["Saved at step" in (run.dir / "log.txt").read_text() for run in trial.runs()] == [
+        True
+    ] * 2
+
+
 def test_two_sweeps_cannot_share_a_folder(trial, refusal):
     trial.start_crawling()
     assert "Another sweep is running" in refusal(*trial.words)

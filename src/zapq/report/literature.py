@@ -19,6 +19,8 @@ _WHAT_CURVES_SHOW = {
         "over games, then the median over 5 seeds"
     ),
 }
+_PRESETS = {"munchausen_dqn": "munchausen", "qr_dqn": "qr"}
+"""zapq's names for published agents, where they differ."""
 _PROTOCOL_INFERRED = ("cleanrl", "rl_zoo3")
 
 
@@ -126,7 +128,7 @@ def _label(source: str, agent: str) -> str:
 def _styles(curves: pd.DataFrame, ours: dict[str, Style]) -> dict[tuple[str, str], Style]:
     keys = dict.fromkeys(zip(curves["source"], curves["agent"], strict=True))
     return {
-        key: published_style(_label(*key), index, ours.get(key[1]))
+        key: published_style(_label(*key), index, ours.get(_PRESETS.get(key[1], key[1])))
         for index, key in enumerate(keys)
     }
 

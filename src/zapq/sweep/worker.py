@@ -7,6 +7,7 @@ is replaced by a new fork, which starts in milliseconds with the libraries alrea
 import faulthandler
 import os
 import pickle
+import signal
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -37,6 +38,8 @@ _POLL_SECONDS = 0.25
 
 def serve(requests: Connection, replies: Connection) -> None:
     """Answer calls until the sweep hangs up or dies. A run then checkpoints, as on SIGTERM."""
+    # A batch system signals every process, and this one must outlast its runner's checkpoint.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     runner, libraries = None, ()
     with suppress(EOFError, OSError):
         while True:
@@ -46,7 +49,9 @@ def serve(requests: Connection, replies: Connection) -> None:
             if requests.poll():  # While a call is out, the sweep says nothing but to hang up.
                 break
             if reply is None:
-                return replies.send(Lost.with_status(runner.wait()))
+                status, runner = runner.wait(), None
+                replies.send(Lost.with_status(status))
+                break
             libraries, packed_answer = reply
             replies.send_bytes(packed_answer)
             if spoils:
@@ -63,6 +68,7 @@ class _Runner:
             import_module(name)
         self._calls, theirs = Pipe()
         if (pid := os.fork()) == 0:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
             for connection in (*unshared, self._calls):
                 connection.close()
             _run_calls(theirs)
