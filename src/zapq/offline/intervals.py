@@ -18,6 +18,7 @@ from scipy.special import ndtr
 from zapq.mdp.inputs import INDEX
 from zapq.offline.chain import Chain
 from zapq.offline.empirical import Empirical
+from zapq.offline.sweeps import fetch_ahead
 
 Z_95 = 1.959964
 
@@ -119,6 +120,7 @@ def _add_squares(
                 error[lane] = response[state, lane] * best[state, slot]
             if not best[state, slot]:
                 for entry in range(offsets[row], offsets[row + 1]):
+                    fetch_ahead(response, next_state, entry)
                     successor, chance = next_state[entry], response.dtype.type(weight[entry])
                     for lane in range(lanes):
                         error[lane] += chance * response[successor, lane]
