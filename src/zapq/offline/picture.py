@@ -7,7 +7,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from zapq.errors import UsageError
-from zapq.files import destination, writing
+from zapq.files import writing
 
 if TYPE_CHECKING:
     from zapq.offline.result import Fit
@@ -22,7 +22,9 @@ _STYLES = {
 
 
 def check_picture_path(path: str | Path) -> Path:
-    return destination(path, _FORMATS)
+    if Path(path).suffix.lower() not in _FORMATS:
+        raise UsageError(f"Cannot draw {path}: name a .png, .svg or .pdf file.")
+    return Path(path).expanduser()
 
 
 # A label with dollar signs is text, not mathematics.

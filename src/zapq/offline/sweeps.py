@@ -24,7 +24,7 @@ _ENTRIES_AHEAD = 24
 
 
 class Sweeps:
-    """Holds βP with its states renumbered in the order of a sweep, and with staying put solved for."""
+    """Holds βP with its states in the order of a sweep, and with staying put solved for."""
 
     def __init__(self, discounted: sparse.csr_array) -> None:
         self._order = np.empty(discounted.shape[0], INDEX)
@@ -71,8 +71,7 @@ class Sweeps:
         return None
 
 
-@intrinsic
-def _prefetch(_: Any, address: Any) -> Any:
+def _prefetch_code(_: Any, address: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         pointer, number = ir.IntType(8).as_pointer(), ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
@@ -84,8 +83,11 @@ def _prefetch(_: Any, address: Any) -> Any:
     return types.void(address), generate
 
 
+_prefetch: Any = intrinsic(_prefetch_code)
+
+
 @njit(cache=True, inline="always")
-def fetch_ahead(block: np.ndarray, next_state: np.ndarray, entry: int) -> None:
+def fetch_ahead(block: np.ndarray, next_state: Any, entry: int) -> None:
     """Start loading the row of `block` that a later entry will need."""
     row = next_state[min(np.int64(entry) + _ENTRIES_AHEAD, len(next_state) - 1)]
     start = np.int64(block.ctypes.data) + np.int64(row) * block.strides[0]
