@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint peers
+.PHONY: demo test lint reference peers
 
 demo: .venv/.zapq
 	run=runs/demo-$$(date +%Y%m%d-%H%M%S); \
@@ -16,6 +16,9 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+reference: .venv/.dev
+	$(BIN)/python docs/make_reference.py
 
 # Stable-Baselines3 and SBX, for the benchmarks.
 peers: .venv/.dev

@@ -1,4 +1,5 @@
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,11 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     namespace = {"__name__": "__main__"}
     for example in examples(page):
         exec(compile(example, page.name, "exec"), namespace)
+
+
+def test_the_reference_is_current():
+    written = runpy.run_path(str(ROOT / "docs/make_reference.py"))["page"]()
+    assert (ROOT / "docs/reference.md").read_text("utf-8") == written, "Run `make reference`."
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

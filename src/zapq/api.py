@@ -201,7 +201,7 @@ def saved_task(saved: dict[str, Any], env: Any, env_kwargs: dict[str, Any] | Non
     if env is None and not (was["registered"] and is_known_id(was["name"])):
         raise UsageError(
             f"This run used your own environment, {was['name']}, and zapq imports nothing by "
-            "itself. Pass it again: --env FILE.py:FUNCTION or MODULE:ID, or env= in Python."
+            "itself. Name it again with --env, as you did to `zapq train`, or with env= in Python."
         )
     env = was["name"] if env is None else env
     kwargs = dict(env_kwargs or {})

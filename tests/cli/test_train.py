@@ -115,3 +115,12 @@ def test_light_commands_do_not_import_pytorch(words):
     imports = subprocess.run(program, capture_output=True, text=True, check=True).stderr
     assert "zapq.cli.main" in imports
     assert " torch" not in imports
+
+
+def test_a_map_is_trained_on_and_reopened_with_its_arguments(command, refusal, tmp_path):
+    (maze := tmp_path / "maze.txt").write_text("S.#\n..G\n")
+    out = tmp_path / "runs" / "a"
+    command("train", maze, "--env-arg", "step_reward=-2", "--steps", 5_000, "--out", out)
+    assert command("eval", out, "--env", maze)["mean"] == -6
+    assert "--env" in refusal("eval", out)
+    assert f"such as {out}" in refusal("eval", out.parent)

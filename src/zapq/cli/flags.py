@@ -19,7 +19,7 @@ def add_settings(parser: Parser, defaults: Settings, title: str, skip: Iterable[
         options: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
         if setting.kinds != (bool,):
             options = {"type": partial(setting_value, setting), "metavar": _metavar(setting)}
-        help = f"{setting.help} (default: {_shown(getattr(defaults, name))})".replace("%", "%%")
+        help = f"{setting.help} (default: {shown(getattr(defaults, name))})".replace("%", "%%")
         group.add_argument(setting.flag, default=argparse.SUPPRESS, help=help, **options)
 
 
@@ -49,7 +49,7 @@ def _metavar(setting: Setting) -> str:
     return {int: "N", float: "X", str: "TEXT"}.get(setting.kinds[0], "N,N")
 
 
-def _shown(value: Any) -> str:
+def shown(value: Any) -> str:
     if isinstance(value, tuple):
         return ",".join(map(str, value))
     return "unset" if value is None else str(value)

@@ -67,7 +67,10 @@ def key_and_value(text: str) -> tuple[str, Any]:
 
 def print_json(result: dict[str, Any]) -> None:
     """Print strict JSON, in which a NaN or an infinity is null."""
-    print(json.dumps(json.loads(json.dumps(result), parse_constant=lambda _: None)))
+    text = json.dumps(result)
+    if "NaN" in text or "Infinity" in text:
+        text = json.dumps(json.loads(text, parse_constant=lambda _: None))
+    print(text)
 
 
 @contextmanager

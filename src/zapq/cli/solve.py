@@ -1,17 +1,13 @@
 """`zapq solve MODEL --discount G`: exact values and best actions of a finite model."""
 
-import argparse
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from zapq.cli.models import load_model
 from zapq.cli.parsing import Parser, print_json
-from zapq.cli.tables import add_table_options, check_out, table_options
-from zapq.errors import UsageError
+from zapq.cli.tables import add_table_options, check_out
 
 if TYPE_CHECKING:
-    from zapq.mdp import MDP, Solution
-
-_TABLE_SUFFIXES = {".csv", ".tsv", ".parquet", ".jsonl", ".json", ".xlsx", ".xls", ".gz"}
+    from zapq.mdp import Solution
 
 
 def main(argv: list[str]) -> None:
@@ -20,7 +16,7 @@ def main(argv: list[str]) -> None:
     from zapq.mdp import solve
 
     check_out(arguments.out, arguments.model)
-    mdp = _load(arguments, Path(arguments.model).expanduser())
+    mdp = load_model(arguments)
     options = {name: getattr(arguments, name) for name in ("horizon", "method", "tolerance")}
     solution = solve(mdp, arguments.discount, max_iterations=arguments.max_iterations, **options)
     if arguments.out:
@@ -58,38 +54,6 @@ def _parser() -> Parser:
     parser.add_json()
     add_table_options(parser)
     return parser
-
-
-def _load(arguments: argparse.Namespace, path: Path) -> "MDP":
-    from zapq import offline
-    from zapq.mdp import named_model
-
-    name, env_args, options = arguments.model, dict(arguments.env_args), table_options(arguments)
-    model = named_model(name, env_args, options.get("encoding", "utf-8-sig"))
-    is_file = path.suffix.lower() in _TABLE_SUFFIXES or (path.is_file() and path.suffix != ".py")
-    if model is None and is_file:
-        if env_args:
-            raise UsageError(f"--env-arg is for environments and gridworlds, not for {name}.")
-        return offline.read_model(path, **options)
-    for option in options:
-        if not (option == "encoding" and is_file):
-            raise UsageError(f"--{option.replace('_', '-')} is for tables, not for {name}.")
-    return model or _load_env(name, env_args)
-
-
-def _load_env(name: str, env_args: dict[str, Any]) -> "MDP":
-    from zapq.envs import lookup
-    from zapq.mdp import MDP
-
-    if lookup.names_a_function(name):
-        made = lookup.call_factory(name, **env_args)
-    else:
-        made = lookup.make_registered(lookup.registered_spec(name), **env_args)
-    if isinstance(made, MDP):
-        return made
-    model = MDP.from_env(made)
-    made.close()
-    return model
 
 
 def _as_json(solution: "Solution") -> dict[str, Any]:

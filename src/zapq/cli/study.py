@@ -3,14 +3,13 @@
 from argparse import SUPPRESS, Namespace
 from contextlib import AbstractContextManager
 from functools import partial
-from pathlib import Path
 from time import perf_counter, process_time
 from typing import Any
 
 from zapq import studies
 from zapq.cli.flags import setting_value
+from zapq.cli.models import load_model
 from zapq.cli.parsing import Parser, print_json, results_only
-from zapq.cli.solve import _load as load_model
 from zapq.cli.tables import add_table_options, table_options
 from zapq.errors import UsageError
 from zapq.settings import describe
@@ -53,7 +52,7 @@ def _question(arguments: Namespace) -> dict[str, Any]:
     """The model and the discount, which only `compare` takes."""
     question = {} if arguments.discount is None else {"discount": arguments.discount}
     if arguments.model:
-        question["model"] = load_model(arguments, Path(arguments.model).expanduser())
+        question["model"] = load_model(arguments)
     elif arguments.env_args or table_options(arguments):
         raise UsageError("These options describe a model: zapq study compare MODEL [options].")
     return question

@@ -40,7 +40,10 @@ def main(argv: list[str]) -> None:
 def _parser(add_help: bool) -> Parser:
     parser = Parser("train", usage="zapq train ENV [options]", add_help=add_help)
     parser.add_argument(
-        "env", nargs="?", metavar="ENV", help="a Gymnasium id, MODULE:ID or FILE.py:FUNCTION"
+        "env",
+        nargs="?",
+        metavar="ENV",
+        help="a Gymnasium id, MODULE:ID, FILE.py:FUNCTION or MAP.txt",
     )
     parser.add_argument("--agent", metavar="NAME", help="default: zap on a table, otherwise fast")
     parser.add_argument("--out", metavar="DIR", help="default: a new folder under runs/")

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class DeepConfig(ExploringConfig):
+    """The settings of the network agent; `but(...)` gives a changed copy."""
+
     FAMILY: ClassVar[str] = "deep"
     POLICY_PARTS: ClassVar[tuple[str, ...]] = ("torso", "head")
 

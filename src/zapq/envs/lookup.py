@@ -21,6 +21,15 @@ def names_a_function(name: str) -> bool:
     return bool(source) and hasattr(import_user_module(source), last) and last not in gym.registry
 
 
+def named_model(name: str, kwargs: dict[str, Any]) -> Any:
+    """The model for `six-state` or a map in a .txt file; None for any other name."""
+    if name != "six-state" and not name.lower().endswith(".txt"):
+        return None  # Importing the models would cost every other run a third of a second.
+    from zapq import mdp
+
+    return mdp.named_model(name, kwargs)
+
+
 def is_known_id(name: str) -> bool:
     """Whether an env can be made from this name without importing anything of the user's."""
     if ":" in name:

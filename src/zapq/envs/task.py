@@ -140,10 +140,12 @@ class Task:
 
 
 def make_task(env: Any, kwargs: dict[str, Any] | None = None) -> Task:
-    """From an id, `file.py:function`, a function that makes envs, an env or an `MDP`."""
+    """From an id, a map, `file.py:function`, a function that makes envs, an env or an `MDP`."""
     if isinstance(env, Task):
         return env
     kwargs = dict(kwargs or {})
+    if isinstance(env, str) and (model := lookup.named_model(env, kwargs)):
+        return replace(_object_task(env, model, kwargs), reference=env)
     if isinstance(env, str) and not lookup.names_a_function(env):
         task = _registered_task(env, kwargs)
         return replace(task, reference=task.name)

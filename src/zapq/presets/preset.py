@@ -1,4 +1,4 @@
-"""A preset: one algorithm's settings for each kind of task."""
+"""A preset, and the choice among its forms."""
 
 from dataclasses import dataclass
 
@@ -9,6 +9,8 @@ from zapq.training import AgentConfig
 
 @dataclass(frozen=True, kw_only=True)
 class Preset:
+    """One algorithm's settings for each kind of task; None where it has no such form."""
+
     name: str
     summary: str
     table: AgentConfig | None = None

@@ -39,8 +39,12 @@ class EvaluationPlan(Settings):
 
 @dataclass(frozen=True)
 class Evaluation:
+    """What `evaluate` returns. It prints as a summary."""
+
     returns: np.ndarray
+    """The sum of each episode's rewards, undiscounted and unclipped."""
     lengths: np.ndarray
+    """The steps in each episode."""
     cut_off: np.ndarray
     """Whether a time limit ended each episode."""
     epsilon: float = 0.0
@@ -49,10 +53,12 @@ class Evaluation:
 
     @property
     def mean(self) -> float:
+        """The mean return."""
         return float(self.returns.mean())
 
     @property
     def standard_error(self) -> float:
+        """Of the mean; infinite for one episode."""
         count = len(self.returns)
         return float(self.returns.std(ddof=1)) / math.sqrt(count) if count > 1 else math.inf
 

@@ -60,7 +60,7 @@ class Judge:
                 Evaluation(*training) if len(training.returns) >= 10 else self._to_beat or score
             )
             self._to_beat = min(self._to_beat or latest, latest, key=score.bar_set_by)
-        if score.beats(self._to_beat):
+        if self._to_beat and score.beats(self._to_beat):
             self._to_beat, self._improved_at = score, steps
         if confirmed:
             self.verdict = THRESHOLD_CONFIRMED

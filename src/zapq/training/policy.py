@@ -13,6 +13,8 @@ from zapq.training.agent import AgentConfig
 
 
 class Policy(ABC):
+    """Takes raw observations, and gives the env's own actions and values in its reward units."""
+
     def __init__(self, config: AgentConfig, spaces: Spaces) -> None:
         self.config = config
         self.spaces = spaces

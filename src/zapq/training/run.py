@@ -1,6 +1,6 @@
-"""A run, as `train`, `resume` and `load` return it."""
+"""A run: its policies, metrics and outcome, and how they are saved."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,30 +17,38 @@ if TYPE_CHECKING:
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class Run:
+    """What `train`, `resume` and `load` return."""
+
     policy: Policy
     """The last policy, unless an earlier snapshot proved significantly better."""
     last_policy: Policy
+    """The policy at the final step."""
     rows: list[Row]
     record: dict[str, Any]
     """The content of config.json."""
     policy_steps: int
+    """The step at which `policy` was taken."""
     stop_reason: str | None = None
-    """None while the run is unfinished."""
+    """Why the run ended; None while it is unfinished."""
     evaluation: Evaluation | None = None
     """The score of `policy`, on episodes that took no part in choosing it."""
     dir: Path | None = None
-    unsaved_state: State | None = field(default=None)
+    """The run's folder, if it has one."""
+    unsaved_state: State | None = None
 
     @property
     def config(self) -> AgentConfig:
+        """The settings, with every automatic choice made."""
         return self.last_policy.config
 
     @property
     def steps(self) -> int:
+        """Decisions taken, over all envs."""
         return int(self._latest("steps"))
 
     @property
     def updates(self) -> int:
+        """Changes made to the weights."""
         return int(self._latest("updates"))
 
     @property
@@ -50,6 +58,7 @@ class Run:
 
     @property
     def metrics(self) -> "pd.DataFrame":
+        """The rows of metrics.csv."""
         import pandas as pd
 
         return pd.DataFrame(self.rows)
