@@ -91,13 +91,17 @@ def member_rows(cls):
 
 def settings_table(configs, leaving_out=()):
     """A column of defaults for each config; blank where it has no such setting."""
-    described = {name: x for c in configs.values() for name, x in describe(type(c)).items()}
+    known = [describe(type(config)) for config in configs.values()]
     rows = []
-    for name, setting in described.items():
-        if name not in leaving_out:
+    # Agents may give one name different meanings, and each of those has its row.
+    for setting in dict.fromkeys(setting for settings in known for setting in settings.values()):
+        if (name := setting.name) not in leaving_out:
             meaning = setting.help + (f" ({setting.unit})" if setting.unit else "")
             meaning += f": {', '.join(f'`{x}`' for x in setting.names)}" * (len(setting.names) > 1)
-            defaults = [shown(vars(c)[name]) if name in vars(c) else "" for c in configs.values()]
+            defaults = [
+                shown(vars(config)[name]) if settings.get(name) == setting else ""
+                for config, settings in zip(configs.values(), known, strict=True)
+            ]
             rows.append([f"`{name}`", meaning, *defaults])
     return table(["Setting", "Meaning", *configs], rows)
 

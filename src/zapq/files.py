@@ -2,24 +2,29 @@
 
 import errno
 import os
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from zapq.errors import UsageError
 
+_PARTIAL = ".zapq.partial"
 _NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A new, empty file beside `path`, which takes its place if the block ends without error."""
-    partial = path.with_name(f"{path.name}.partial")
+    path = path.resolve()  # A link stays a link.
+    partial = path.with_name(path.name + _PARTIAL)
     partial.write_bytes(b"")
     try:
         yield partial
         with partial.open("rb+") as file:
             os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -57,7 +62,7 @@ def _reporting_failures(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         # Other errors, such as an environment's while it is filmed, keep their own words.
-        named = Path(str(error.filename).removesuffix(".partial")).absolute()
-        if error.errno not in _NO_ROOM and not path.absolute().is_relative_to(named):
+        named = Path(str(error.filename).removesuffix(_PARTIAL)).resolve()
+        if error.errno not in _NO_ROOM and not path.resolve().is_relative_to(named):
             raise
         raise UsageError(f"Cannot write {path}: {error.strerror}.") from None

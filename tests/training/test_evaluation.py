@@ -7,7 +7,7 @@ from scipy import stats
 from toy_envs import Bandit, Counter, endless
 
 import zapq
-from zapq.envs import NO_EPISODES, make_task
+from zapq.envs import NO_EPISODES, Episodes, make_task
 from zapq.training import AgentConfig, Policy, driver, judge
 
 
@@ -82,6 +82,26 @@ def test_a_run_levels_off_only_after_an_improvement():
     assert reviewed(endless, [0] * 4, patience=1000, max_episode_steps=2).verdict is None
     assert reviewed(env, [0, 0, 1, 1, 1], patience=1000).verdict is None
     assert reviewed(env, [0, 0, 1, 1, 1, 1], patience=1000).verdict == judge.LEVELLED_OFF
+
+
+def test_noise_alone_seldom_counts_as_a_first_improvement():
+    def improves(seed):
+        rng, env = np.random.default_rng(seed), noisy_bandit(gap=0)
+        arbiter = judge.Judge(AgentConfig(seed=seed, patience=1), make_task(env), lambda: None)
+        for steps in range(1, 30):
+            training = Episodes(rng.normal(size=20), np.ones(20), np.zeros(20, bool))
+            arbiter.review(Always(env), steps, training)
+        return arbiter.state()["improved_at"] is not None
+
+    assert sum(map(improves, range(40))) <= 10
+
+
+def test_a_lucky_start_does_not_hide_a_later_improvement():
+    env = partial(Bandit, gym.spaces.Discrete(2), lambda _, action, __: action)
+    arbiter = judge.Judge(AgentConfig(patience=1), make_task(env), lambda: None)
+    for steps, returns in enumerate([np.ones(10), np.arange(200) % 2, np.ones(200)], 1):
+        arbiter.review(Always(env, 1), steps, Episodes(returns, returns * 0 + 1, returns < 0))
+    assert arbiter.state()["improved_at"] == 3
 
 
 @pytest.fixture

@@ -50,13 +50,17 @@ class DeepAgent:
             stack.enter_context(hardware.torch_scope(config))
             self.learner = config.make_learner(task.spaces)
             self._device = self.learner.device
+            if self.learner.uses_kernels:
+                from zapq.deep.kernels import pytorchs_threads
+
+                stack.enter_context(pytorchs_threads())
             self._preferences, self._learn_block = accelerate(self.learner)
             self._last_good = self._weights_to_confirm = self.learner.snapshot()
             self.replay = _make_replay(config, task, self._device)
             self.envs = config.open_envs(task)
             self._scope = stack.pop_all()
         cramped = self._device.type == "cpu" and task.spaces.observations.images
-        if cramped or (self._device.type == "cpu" and self.learner.is_large):
+        if cramped or self.learner.uses_kernels:
             hardware.keep_freed_memory()
         block_samples = _BLOCK_IMAGES_ON_CPU if cramped else _BLOCK_SAMPLES
         self._block_updates = max(1, block_samples // config.batch_size)

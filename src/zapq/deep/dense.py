@@ -24,7 +24,7 @@ def dense(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         and len(x) >= _LEAST_ROWS
         and not torch.is_autocast_enabled("cpu")
     ):
-        return _ByOneDNN.apply(x, weight, bias.expand(len(weight)).contiguous())
+        return _ByOneDNN.apply(x.contiguous(), weight, bias.expand(len(weight)).contiguous())
     return functional.linear(x, weight, bias)
 
 
@@ -36,7 +36,7 @@ class _ByOneDNN(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, slope: Tensor) -> tuple[Tensor | None, Tensor, Tensor]:
-        x, weight = context.saved_tensors
+        (x, weight), slope = context.saved_tensors, slope.contiguous()
         to_input = _product(slope, weight.T) if context.needs_input_grad[0] else None
         return to_input, _product(slope.T, x.T), slope.sum(0)
 

@@ -43,7 +43,6 @@ class OnePassDescent:
     ) -> None:
         from zapq.deep import kernels  # Numba is slow to import, and small networks do without.
 
-        kernels.use_threads(torch.get_num_threads())
         self._kernels, self._step = kernels, getattr(kernels, config.optimizer)
         self._largest_norm, self._optimizer = config.max_gradient_norm, optimizer
         self._trained = trainable(network)

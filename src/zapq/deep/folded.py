@@ -14,6 +14,7 @@ from zapq.deep.inputs import CLIP_DEVIATIONS
 from zapq.deep.network import Network
 from zapq.deep.torsos import MLP
 
+_MOST_UNITS = 512
 _MOST_WEIGHTS = 100_000
 
 
@@ -21,8 +22,9 @@ def can_fold(config: DeepConfig, network: Network) -> bool:
     """Whether the network is a small MLP of standardised numbers, under a linear head."""
     inputs = network.inputs[0]
     return (
-        isinstance(network.torso, MLP)
-        and bool(config.hidden)
+        isinstance(config.torso, str)
+        and isinstance(network.torso, MLP)
+        and 0 < max(config.hidden, default=0) <= _MOST_UNITS
         and sum(parameter.numel() for parameter in network.parameters()) <= _MOST_WEIGHTS
         and config.head in ("scalar", "quantile")
         and not (config.head_hidden or config.aggregation == "max")

@@ -11,6 +11,7 @@ from typing import TypeVar
 import torch
 
 from zapq.deep.config import DeepConfig
+from zapq.deep.network import Network
 from zapq.envs import Task
 from zapq.errors import UsageError
 from zapq.machine import free_host_bytes, usable_cores
@@ -30,14 +31,11 @@ _MOST_LEARNER_THREADS = 8
 def fit_to_machine(config: Config, task: Task) -> Config:
     """`config` with every automatic choice made."""
     observations = task.spaces.observations
-    inputs = int((~observations.is_category).sum()) + observations.one_hot_size
-    *hidden, output = (
-        a * b for a, b in pairwise([inputs, *config.hidden, task.spaces.actions.count])
-    )
+    hidden_weights, output_weights = _largest_layers(config, task)
+    large = bool(observations.images) or max(hidden_weights, output_weights) >= _LARGE_LAYER_WEIGHTS
     # bfloat16 keeps too few digits of numbers that have not been standardised.
-    wide = config.standardize and max(hidden, default=0) >= _WIDE_LAYER_WEIGHTS
+    wide = hidden_weights >= _WIDE_LAYER_WEIGHTS and config.standardize
     worth_rounding = observations.images or (wide and isinstance(config.torso, str))
-    large = bool(observations.images) or max([*hidden, output]) >= _LARGE_LAYER_WEIGHTS
     wants_cuda = large and torch.cuda.is_available()
     name = config.device if config.device != "auto" else "cuda" if wants_cuda else "cpu"
     device = require_device(name)
@@ -70,6 +68,21 @@ def fit_to_machine(config: Config, task: Task) -> Config:
     return _place_replay(config, task, device)
 
 
+def _largest_layers(config: DeepConfig, task: Task) -> tuple[int, int]:
+    """The weights in the largest hidden layer and in the output layer, on a vector."""
+    observations, actions = task.spaces.observations, task.spaces.actions.count
+    if not (isinstance(config.torso, str) or observations.images):
+        with torch.random.fork_rng([]):
+            network = Network(config, task.spaces)
+        torso, head = (
+            [0, *map(torch.numel, x.parameters())] for x in (network.torso, network.head)
+        )
+        return max(torso), max(head)
+    inputs = int((~observations.is_category).sum()) + observations.one_hot_size
+    *hidden, output = (a * b for a, b in pairwise([inputs, *config.hidden, actions]))
+    return max(hidden, default=0), output
+
+
 def replay_plan(config: DeepConfig, task: Task) -> Plan:
     size = config.replay_size or _DEFAULT_REPLAY_SIZE
     return Plan(task.spaces, size, config.envs, task.stack, config.shrinks_images)
@@ -94,6 +107,7 @@ def torch_scope(config: DeepConfig) -> Iterator[None]:
     with ExitStack() as stack:
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(config.threads or 1)
+        stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
         stack.enter_context(torch.random.fork_rng([device] if on_cuda else []))
         torch.default_generator.manual_seed(seed)

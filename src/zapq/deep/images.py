@@ -39,7 +39,7 @@ class ImageInput(nn.Module):
         super().__init__()
         shape = leaf.image_shape
         self._stored_shape = stored = shrunk_shape(shape) if config.shrinks_images else shape
-        self._unit = 1 / 255 if leaf.holds_bytes else 1.0
+        self._unit = 1 / 255 if leaf.dtype == "uint8" else 1.0
         self.standardizer = PixelStandardizer(stored) if config.standardize else None
         self.folds = config.torso in ("auto", "nature") and min(stored[1:]) >= _LEAST_NATURE_SIDE
         self.shape = tuple(fold(torch.zeros(1, *stored)).shape[1:]) if self.folds else stored
@@ -63,8 +63,7 @@ class ImageInput(nn.Module):
         if x.dtype != torch.uint8:
             return standardizer.forward(x).to(dtype)
         # Differences of whole numbers up to 255 are exact in bfloat16 too.
-        shift, gain = standardizer.shift.round().to(dtype), standardizer.gain.to(dtype)
-        return x.to(dtype).sub_(shift).mul_(gain)
+        return x.to(dtype).sub_(standardizer.shift.round().to(dtype)).mul_(standardizer.gain)
 
     def _in_one_pass(self, x: Tensor, dtype: torch.dtype) -> Tensor:
         from zapq.deep import kernels

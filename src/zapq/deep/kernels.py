@@ -4,8 +4,13 @@ PyTorch would take a pass for each operation and each change of type. Numba has 
 those numbers travel as the upper 16 bits of a float32.
 """
 
+import inspect
 import sys
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
+from types import FunctionType
 from typing import Any
 
 import numba
@@ -15,21 +20,46 @@ from numba import njit, prange
 from numba.extending import overload
 from torch import Tensor
 
-from zapq.deep.optimizers import ADAM_DECAYS, RMSPROP_DECAY, centred_step
+from zapq.deep import optimizers
+from zapq.deep.optimizers import ADAM_DECAYS, RMSPROP_DECAY
 
 Array = np.ndarray
 f32 = np.float32
 u32, u64 = np.uint32, np.uint64
 
-# On Linux, Numba and PyTorch share one pool of OpenMP threads; elsewhere two pools would compete.
-_kernel: Any = partial(njit, cache=True, parallel=sys.platform == "linux", error_model="numpy")
-_summing_kernel = _kernel(fastmath={"reassoc", "contract"})
-_centred_step = njit(centred_step, inline="always")
+_centred_step = njit(optimizers.centred_step, inline="always")
+# Numba's cache watches only this file, so each kernel's name carries a checksum of the other.
+_RULES_CHECKSUM = zlib.crc32(inspect.getsource(optimizers).encode())
 
 
-def use_threads(count: int) -> None:
-    numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
-    torch.set_num_threads(count)  # Starting Numba's threads changes the count that they share.
+def _is_parallel() -> bool:
+    # On Linux, Numba and PyTorch share one pool of OpenMP threads; elsewhere two would compete.
+    # A run on one thread must not start the pool, which would end any process forked afterwards.
+    return sys.platform == "linux" and torch.get_num_threads() > 1
+
+
+def _kernel(function: Any, **options: Any) -> Callable[..., Any]:
+    builds = {}
+    for parallel in (False, True):
+        twin = FunctionType(function.__code__, function.__globals__)
+        twin.__qualname__ = f"{function.__name__}_{parallel}_{_RULES_CHECKSUM:08x}"
+        builds[parallel] = njit(cache=True, parallel=parallel, error_model="numpy", **options)(twin)
+    return lambda *arguments: builds[_is_parallel()](*arguments)
+
+
+_summing_kernel = partial(_kernel, fastmath={"reassoc", "contract"})
+
+
+@contextmanager
+def pytorchs_threads() -> Iterator[None]:
+    """Run the kernels on as many threads as PyTorch has, and leave the caller's count as it was."""
+    with ExitStack() as stack:
+        if _is_parallel():
+            count = torch.get_num_threads()
+            stack.callback(numba.set_num_threads, numba.get_num_threads())
+            numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+            torch.set_num_threads(count)  # Starting Numba's threads changes the count they share.
+        yield
 
 
 def memory_of(tensor: Tensor) -> Array:

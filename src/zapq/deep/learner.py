@@ -1,6 +1,6 @@
 """The arithmetic of acting and learning: tensors in, tensors out, on any device.
 
-Nothing here reads a value back to the host or branches on one, so CUDA can capture all of it.
+Neither reads a value back to the host or branches on one, so CUDA can capture both.
 """
 
 from contextlib import AbstractContextManager, nullcontext
@@ -41,15 +41,15 @@ class Learner(nn.Module):
         self._weights = {network: flatten(trainable(network)) for network in self.networks}
         self.weights = self._weights[self.online]
         for follower in self.networks[1:]:
-            # A user's dropout or batch statistics belong to the online network alone.
-            follower.requires_grad_(False).torso.eval()
+            # A user's dropout or batch statistics belong to the online network's updates alone.
+            _set_training(follower.requires_grad_(False).training_only, False)
         self.optimizer = OPTIMIZERS[config.optimizer](len(self.weights), config.optimizer_epsilon)
         self.optimizer.to(self.device)
         self.register_buffer("epsilon", torch.zeros((), device=self.device))
         self.set_schedules(0)
 
-        self.is_large = len(self.weights) >= _WEIGHTS_WORTH_NUMBA
-        one_pass = self.is_large and self.device.type == "cpu" and not config.compile
+        large = len(self.weights) >= _WEIGHTS_WORTH_NUMBA
+        self.uses_kernels = one_pass = large and self.device.type == "cpu" and not config.compile
         rounded = one_pass and self.dtype == torch.bfloat16 and not config.has_own_arithmetic
         self._running = {
             network: rounded_copy(network) if rounded else network
@@ -68,10 +68,13 @@ class Learner(nn.Module):
 
     def preferences(self, observation: tuple[Tensor, ...]) -> Tensor:
         """[B, A] numbers that rank the actions."""
+        online = self._running[self.online]
         with torch.no_grad(), self._mixed_precision():
-            online = self._running[self.online]
-            features = self._features_for_acting(online.prepare(observation, self.dtype))
-            return online.head.preferences(features).float()
+            _set_training(online.training_only, False)
+            features = online.torso.forward(online.prepare(observation, self.dtype))
+            preferences = online.head.preferences(features).float()
+            _set_training(online.training_only, True)
+        return preferences
 
     def learn(self, block: Transitions) -> tuple[Tensor, Tensor]:
         """One update for each batch of `block`; returns their losses, and every sample's error.
@@ -104,10 +107,7 @@ class Learner(nn.Module):
 
             def outputs(network: Network, x: Any) -> Tensor:
                 with self._mixed_precision():
-                    features = (
-                        self._features_for_acting(x) if network is online else network.torso(x)
-                    )
-                    return network.head.forward(features).float()
+                    return network.head.forward(network.torso.forward(x)).float()
 
             next_outputs = outputs(target, next_inputs)
             values = Values(
@@ -116,7 +116,9 @@ class Learner(nn.Module):
                 current_target=lambda: target.head.q_values(outputs(target, inputs)),
                 epsilon=self.epsilon,
             )
+            _set_training(online.training_only, False)
             backup = self.rule(batch._replace(reward=batch.reward / online.value_scale), values)
+            _set_training(online.training_only, True)
             return target.head.targets(next_outputs, backup), inputs
 
     def loss(
@@ -132,11 +134,9 @@ class Learner(nn.Module):
         """Move the target or the average `share` of the way to the online network."""
         self._weights[follower].lerp_(self.weights, share)
         self._refresh(follower)
-        if not isinstance(self.config.torso, str):
-            for theirs, ours in zip(
-                follower.torso.buffers(), self.online.torso.buffers(), strict=True
-            ):
-                theirs.copy_(ours)
+        for theirs, ours in zip(follower.own_parts, self.online.own_parts, strict=True):
+            for copy, buffer in zip(theirs.buffers(), ours.buffers(), strict=True):
+                copy.copy_(buffer)
 
     def snapshot(self) -> dict[str, Tensor]:
         """A copy of all that it has learned, which `load_state_dict` puts back in place."""
@@ -170,14 +170,6 @@ class Learner(nn.Module):
             with torch.no_grad():
                 torch._foreach_copy_([*running.parameters()], [*network.parameters()])
 
-    def _features_for_acting(self, inputs: Any) -> Tensor:
-        torso = self._running[self.online].torso
-        if isinstance(self.config.torso, str):
-            return torso.forward(inputs)
-        features = torso.eval()(inputs)
-        torso.train()
-        return features
-
     def _follower(self) -> Network:
         follower = deepcopy(self.online)
         follower.inputs = self.online.inputs
@@ -187,6 +179,11 @@ class Learner(nn.Module):
         if self.dtype == torch.float32:
             return nullcontext()
         return torch.autocast(self.device.type, self.dtype, cache_enabled=False)
+
+
+def _set_training(modules: list[nn.Module], training: bool) -> None:
+    for module in modules:
+        module.training = training
 
 
 def _make_loss(config: DeepConfig) -> Loss:

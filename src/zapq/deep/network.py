@@ -16,6 +16,8 @@ from zapq.deep.streams import Streams, StreamShape
 from zapq.envs import Observations, Spaces
 from zapq.errors import UsageError
 
+_REGULARISERS = nn.modules.batchnorm._NormBase, nn.modules.dropout._DropoutNd
+
 
 class Network(nn.Module):
     value_scale: Tensor
@@ -26,15 +28,26 @@ class Network(nn.Module):
         self.inputs: Any = _make_inputs(config, spaces.observations)
         shapes: list[Any] = [part.shape for part in self.inputs]
         self.torso = _make_torso(config, self.inputs)
+        modes = {module: module.training for module in self.torso.modules()}
         features = self._blank_features(shapes)
         self.head = _make_head(config, features.shape[1], spaces.actions.count)
+        modes |= {module: module.training for module in self.head.modules()}
         self.register_buffer("value_scale", torch.ones(()))
         q_shape = tuple(self.head.q_values(self.head.eval()(features)).shape)
         if q_shape != (2, spaces.actions.count):
             raise UsageError(
                 f"The head must give [batch, {spaces.actions.count}] values: {q_shape}."
             )
-        self.train()
+        # What a user has frozen, such as a pretrained block, stays so.
+        for module, training in modes.items():
+            module.training = training
+        own_torso, own_head = (not isinstance(part, str) for part in (config.torso, config.head))
+        self.own_parts = [self.torso] * own_torso + [self.head] * own_head
+        # A head may explore by noise, so only the layers that are known to regularise rest.
+        in_head = [x for x in self.head.modules() if isinstance(x, _REGULARISERS)]
+        resting = [*self.torso.modules()] * own_torso + in_head
+        self.training_only = [module for module in resting if module.training]
+        """The user's modules that are put in evaluation mode except during an update."""
 
     def forward(self, *observation: Tensor) -> Tensor:
         """[B, A] Q-values in the env's reward units."""

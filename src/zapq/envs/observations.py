@@ -39,10 +39,6 @@ class Leaf:
     def size(self) -> int:
         return math.prod(self.shape)
 
-    @property
-    def holds_bytes(self) -> bool:
-        return self.dtype in ("uint8", "bool")
-
     @cached_property
     def image_axes(self) -> tuple[int, ...]:
         """The order of an image's axes that puts height and width last."""
@@ -145,7 +141,8 @@ class Observations:
     def parts(self) -> tuple[tuple[tuple[int, ...], type], ...]:
         """The shape and dtype of each part of one observation."""
         images = [
-            (leaf.image_shape, np.uint8 if leaf.holds_bytes else np.float32) for leaf in self.images
+            (leaf.image_shape, np.uint8 if leaf.dtype in ("uint8", "bool") else np.float32)
+            for leaf in self.images
         ]
         vector = [((self.vector_size,), np.float32)] if self.vector_size else []
         return (*vector, *images)

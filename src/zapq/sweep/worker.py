@@ -41,7 +41,7 @@ def serve(requests: Connection, replies: Connection) -> None:
     # A batch system signals every process, and this one must outlast its runner's checkpoint.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     runner, libraries = None, ()
-    with suppress(EOFError, OSError):
+    with suppress(EOFError, ConnectionError):
         while True:
             packed_call, spoils = requests.recv()
             runner = runner or _Runner(libraries, unshared=(requests, replies))

@@ -72,10 +72,7 @@ class Evaluation:
 
     def beats(self, other: "Evaluation") -> bool:
         """Whether this mean is the higher by two standard errors of the difference."""
-        return self.mean > self.bar_set_by(other)
-
-    def bar_set_by(self, other: "Evaluation") -> float:
-        return other.mean + 2 * math.hypot(self.standard_error, other.standard_error)
+        return self.mean - other.mean > 2 * math.hypot(self.standard_error, other.standard_error)
 
     def to_json(self) -> dict[str, Any]:
         fields = {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in vars(self).items()}

@@ -9,8 +9,6 @@ from zapq.runs.metrics import Row
 from zapq.state import State
 
 RECENT_EPISODES = 20
-TIMINGS = ("seconds", "steps_per_second")
-"""The only columns that differ between two runs with the same seed."""
 
 
 class History:

@@ -53,15 +53,7 @@ class Judge:
 
         if confirmed or self._best is None or score.mean >= self._best[1]:
             self._best = steps, score.mean, policy
-        if self._improved_at is None:
-            # Training explores, so a first snapshot may already improve on it. One lucky sample of
-            # it must not set a bar that no policy can clear.
-            latest = (
-                Evaluation(*training) if len(training.returns) >= 10 else self._to_beat or score
-            )
-            self._to_beat = min(self._to_beat or latest, latest, key=score.bar_set_by)
-        if self._to_beat and score.beats(self._to_beat):
-            self._to_beat, self._improved_at = score, steps
+        self._note_progress(policy, score, steps, Evaluation(*training))
         if confirmed:
             self.verdict = THRESHOLD_CONFIRMED
         elif may_stop and self._has_levelled_off(steps):
@@ -121,6 +113,24 @@ class Judge:
 
     def close(self) -> None:
         self._evaluator.close()
+
+    def _note_progress(
+        self, policy: Policy, score: Evaluation, steps: int, training: Evaluation
+    ) -> None:
+        if self._to_beat is None:
+            # The first episodes are nearly random, so a first snapshot may already improve on them.
+            self._to_beat = training if len(training.returns) >= 10 else score
+        improved = score.beats(self._to_beat)
+        if improved and self._improved_at is None and self._config.steps is None:
+            # A first improvement lets the run stop, so it must not be one lucky look among many.
+            again = self._play(policy, 2 * len(score.returns), "improvement", steps)
+            improved = again.beats(self._to_beat)
+        known = len(self._to_beat.returns)
+        if improved:
+            self._to_beat, self._improved_at = score, steps
+        elif self._improved_at is None and 2 * known <= len(training.returns) and known < 100:
+            # Nor may a few lucky episodes at the start set a bar that no policy can clear.
+            self._to_beat = training
 
     def _confirms_threshold(self, policy: Policy, score: Evaluation, steps: int) -> bool:
         """Play on until a further 100 episodes would very likely reach the threshold too."""
