@@ -18,7 +18,8 @@ def shrunk_shape(shape: Sequence[int]) -> tuple[int, ...]:
 def shrink(images: Tensor) -> Tensor:
     """Float means over the smallest blocks that bring [B, C, H, W] within `LARGEST_SIDE`."""
     block = [_factor(int(side)) for side in images.shape[2:]]
-    return functional.avg_pool2d(images.float(), block, ceil_mode=True)
+    # ONNX runtimes disagree about a part block unless padding is said not to count.
+    return functional.avg_pool2d(images.float(), block, ceil_mode=True, count_include_pad=False)
 
 
 def _factor(side: int) -> int:
