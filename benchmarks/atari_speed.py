@@ -9,6 +9,7 @@ is faster for it than its usual one.
 import argparse
 import time
 from contextlib import closing
+from statistics import median
 
 import zapq
 from zapq.envs import make_task
@@ -74,18 +75,25 @@ def main():
     parser.add_argument("--games", nargs="+", default=["Pong"])
     parser.add_argument("--agents", nargs="+", default=["dqn"])
     parser.add_argument("--steps", type=int, default=1_920, help="use 64,000 on a GPU")
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--device", default="auto")
     parser.add_argument("--precision", default="auto")
     parser.add_argument("--peer-envs", type=int, default=16)
     options = parser.parse_args()
     hardware = {"device": options.device, "precision": options.precision}
     for game in options.games:
-        peer = peer_speed(game, options.steps // 3, options.peer_envs, options.device)
-        ceiling = emulator_speed(game, options.steps, envs=16)
-        print(f"{game}: Stable-Baselines3 {peer:,.0f}, emulator alone {ceiling:,.0f} steps/s")
-        for agent in options.agents:
-            speed = zapq_speed(game, agent, options.steps, **hardware)
-            print(f"  zapq {agent}: {speed:,.0f} steps/s, {speed / peer:.2f}× the peer")
+        # Taking turns lets a slow spell of the machine fall on all alike.
+        speeds = {name: [] for name in ["Stable-Baselines3", *options.agents]}
+        for _ in range(options.rounds):
+            peer = peer_speed(game, options.steps // 2, options.peer_envs, options.device)
+            speeds["Stable-Baselines3"].append(peer)
+            for agent in options.agents:
+                speeds[agent].append(zapq_speed(game, agent, options.steps, **hardware))
+        print(f"{game}: emulator alone {emulator_speed(game, options.steps, envs=16):,.0f} steps/s")
+        for name, rounds in speeds.items():
+            ratio = median(rounds) / median(speeds["Stable-Baselines3"])
+            each = ", ".join(f"{speed:,.0f}" for speed in rounds)
+            print(f"  {name}: {median(rounds):,.0f} steps/s ({each}), {ratio:.2f}×", flush=True)
 
 
 if __name__ == "__main__":

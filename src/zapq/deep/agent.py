@@ -46,6 +46,9 @@ class DeepAgent:
         self._returns = ReturnScale(config.envs, config.discount, _largest_value(config))
         self._upkeep_at = 0
         self._loss_sum, self._loss_count = 0.0, 0
+        cramped = config.device == "cpu" and bool(task.spaces.observations.images)
+        if cramped:
+            hardware.keep_freed_memory()
         with ExitStack() as stack:
             stack.enter_context(hardware.torch_scope(config))
             self.learner = config.make_learner(task.spaces)
@@ -53,15 +56,13 @@ class DeepAgent:
             if self.learner.uses_kernels:
                 from zapq.deep.kernels import pytorchs_threads
 
+                hardware.keep_freed_memory()
                 stack.enter_context(pytorchs_threads())
             self._preferences, self._learn_block = accelerate(self.learner)
             self._last_good = self._weights_to_confirm = self.learner.snapshot()
             self.replay = _make_replay(config, task, self._device)
             self.envs = config.open_envs(task)
             self._scope = stack.pop_all()
-        cramped = self._device.type == "cpu" and task.spaces.observations.images
-        if cramped or self.learner.uses_kernels:
-            hardware.keep_freed_memory()
         block_samples = _BLOCK_IMAGES_ON_CPU if cramped else _BLOCK_SAMPLES
         self._block_updates = max(1, block_samples // config.batch_size)
         if config.compile and config.sampler == "fresh":

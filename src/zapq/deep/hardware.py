@@ -5,9 +5,11 @@ import platform
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from itertools import pairwise
 from typing import TypeVar
 
+import numpy as np
 import torch
 
 from zapq.deep.config import DeepConfig
@@ -124,6 +126,7 @@ def torch_scope(config: DeepConfig) -> Iterator[None]:
         yield
 
 
+@cache
 def keep_freed_memory() -> None:
     """Stop glibc from returning each update's buffers to the system, only to fault them in again.
 
@@ -134,6 +137,8 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(trim_threshold, 512 * 2**20)
         mallopt(mmap_threshold, 32 * 2**20)
+        # NumPy asks for huge pages under a large array, and the heap keeps them once it is freed.
+        _ = [np.empty(30 * 2**20, np.uint8) for _ in range(12)]
 
 
 def random_state(device: torch.device) -> torch.Tensor:

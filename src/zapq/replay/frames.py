@@ -29,10 +29,7 @@ class Frames:
         self.end = 0
         self._device = device
         # Untouched memory costs nothing, so a short run never pays for the whole ring.
-        self._stores = [
-            torch.empty((capacity + 1, *shape), dtype=_torch_dtype(dtype), device=device)
-            for shape, dtype in parts
-        ]
+        self._stores = [_empty((capacity + 1, *shape), dtype, device) for shape, dtype in parts]
         for store in self._stores:
             store[self.blank_slot] = 0
 
@@ -82,5 +79,7 @@ class Frames:
         return np.concatenate([self._read(store, first, wrap), self._read(store, wrap, end)])
 
 
-def _torch_dtype(dtype: type) -> torch.dtype:
-    return torch.from_numpy(np.zeros(0, dtype)).dtype
+def _empty(shape: tuple[int, ...], dtype: type, device: torch.device) -> Tensor:
+    if device.type == "cpu":  # NumPy asks for huge pages, which suit scattered reads.
+        return torch.from_numpy(np.empty(shape, dtype))
+    return torch.from_numpy(np.zeros(0, dtype)).new_empty(shape, device=device)
