@@ -88,7 +88,7 @@ def rounded_copy(network: Network) -> Network:
     """
     shared: dict[int, Any] = {id(x): x for x in (network.inputs, *network.buffers())}
     for name, x in network.named_parameters():
-        hidden = x.ndim > 1 and ".output." not in name
+        hidden = ".output." not in name and ".norms." not in name
         shared[id(x)] = nn.Parameter(x.detach().bfloat16(), x.requires_grad) if hidden else x
     copy = deepcopy(network, shared)
     for module in copy.modules():
