@@ -18,8 +18,8 @@ def dense(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """x [B, F] times weight [N, F] transposed, plus bias."""
     if (
         _PREFER_ONEDNN
-        and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
         and weight.numel() >= _LEAST_WEIGHTS
+        and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
         and x.is_cpu
         and len(x) >= _LEAST_ROWS
         and not torch.is_autocast_enabled("cpu")

@@ -36,7 +36,7 @@ class Descent:
 
 
 class OnePassDescent:
-    """The same on a CPU, touching each weight once. `network` may be a `rounded_copy`."""
+    """The same on a CPU, touching each weight once. `network` may be a `running_copy`."""
 
     def __init__(
         self, config: DeepConfig, network: Network, weights: Tensor, optimizer: Optimizer

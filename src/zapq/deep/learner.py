@@ -13,8 +13,9 @@ from torch import Tensor, nn
 from zapq.deep.config import DeepConfig
 from zapq.deep.descent import Descent, OnePassDescent
 from zapq.deep.losses import LOSSES, Loss
-from zapq.deep.network import Network, rounded_copy, trainable
+from zapq.deep.network import Network, trainable
 from zapq.deep.optimizers import OPTIMIZERS, flatten
+from zapq.deep.running import refresh, running_copy
 from zapq.deep.targets import Greedy, Munchausen, Target, Values, sarsa
 from zapq.envs import Spaces
 from zapq.replay import Transitions
@@ -48,11 +49,12 @@ class Learner(nn.Module):
         self.register_buffer("epsilon", torch.zeros((), device=self.device))
         self.set_schedules(0)
 
-        large = len(self.weights) >= _WEIGHTS_WORTH_NUMBA
-        self.uses_kernels = one_pass = large and self.device.type == "cpu" and not config.compile
-        rounded = one_pass and self.dtype == torch.bfloat16 and not config.has_own_arithmetic
+        eager_cpu = self.device.type == "cpu" and not config.compile
+        self.uses_kernels = one_pass = eager_cpu and len(self.weights) >= _WEIGHTS_WORTH_NUMBA
+        copied = eager_cpu and not config.has_own_arithmetic
+        self._rounded = copied and one_pass and self.dtype == torch.bfloat16
         self._running = {
-            network: rounded_copy(network) if rounded else network
+            network: running_copy(network, self._rounded) if copied else network
             for network in (self.online, self.target)
         }
         """Each network as it is run."""
@@ -166,9 +168,8 @@ class Learner(nn.Module):
             self.follow(self.average, 1 - (1 - 1 / self.config.average_updates) ** updates)
 
     def _refresh(self, network: Network) -> None:
-        if (running := self._running.get(network, network)) is not network:
-            with torch.no_grad():
-                torch._foreach_copy_([*running.parameters()], [*network.parameters()])
+        if self._rounded and network in self._running:
+            refresh(self._running[network], network)
 
     def _follower(self) -> Network:
         follower = deepcopy(self.online)

@@ -81,22 +81,6 @@ def trainable(module: nn.Module) -> list[nn.Parameter]:
     return [parameter for parameter in module.parameters() if parameter.requires_grad]
 
 
-def rounded_copy(network: Network) -> Network:
-    """`network` with its hidden layers' weights in bfloat16, and all else shared with it.
-
-    Otherwise every pass would round them anew, and every gradient be widened again.
-    """
-    shared: dict[int, Any] = {id(x): x for x in (network.inputs, *network.buffers())}
-    for name, x in network.named_parameters():
-        hidden = ".output." not in name and ".norms." not in name
-        shared[id(x)] = nn.Parameter(x.detach().bfloat16(), x.requires_grad) if hidden else x
-    copy = deepcopy(network, shared)
-    for module in copy.modules():
-        if isinstance(module, torsos.NormedReLU):
-            module.one_pass = True
-    return copy
-
-
 def _make_inputs(config: DeepConfig, observations: Observations) -> nn.ModuleList:
     """One module for each part of an observation."""
     vector = [VectorInput(observations, config.standardize)] if observations.vector_size else []

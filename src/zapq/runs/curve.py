@@ -22,7 +22,8 @@ def draw_curve(rows: list[Row], title: str) -> bytes:
     ):
         values = np.array([row[column] for row in rows], float)
         known = ~np.isnan(values)
-        axes.plot(steps[known], values[known], style, markersize=4, linewidth=1.3, label=label)
+        if known.any() or column == "return":
+            axes.plot(steps[known], values[known], style, markersize=4, linewidth=1.3, label=label)
     axes.set_title(title, loc="left", parse_math=False)
     axes.set(xlabel="steps", ylabel="return", xlim=(0, None))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
