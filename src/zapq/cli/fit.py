@@ -57,13 +57,7 @@ def _parser() -> Parser:
         metavar="LOG",
         help="a CSV, TSV, Parquet, JSON Lines or Excel file of transitions, or a run of zap",
     )
-    add(
-        "--discount",
-        type=float,
-        required=True,
-        metavar="G",
-        help="the weight of the next step, from 0 to 1",
-    )
+    parser.add_discount()
     add("--out", metavar="FILE", help="write every state and action to a .csv, .tsv or .parquet")
     add("--plot", metavar="FILE", help="draw the intervals in a .png, .svg or .pdf")
     add(

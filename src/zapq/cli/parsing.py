@@ -34,6 +34,11 @@ class Parser(argparse.ArgumentParser):
     def add_json(self) -> None:
         self.add_argument("--json", action="store_true", help="print the result as one JSON object")
 
+    def add_discount(self) -> None:
+        """`--discount G` with no default, for commands where it defines the question."""
+        help = "the weight of the next step, from 0 to 1"
+        self.add_argument("--discount", type=float, required=True, metavar="G", help=help)
+
     def add_env_arguments(self) -> None:
         """`--env-arg KEY=VALUE`, collected as pairs in `env_args`."""
         self.add_argument(

@@ -38,13 +38,7 @@ def _parser() -> Parser:
         help="a Gymnasium id, FILE.py:make_env, six-state, a gridworld drawn in a .txt file, "
         "or a table of state, action, next_state, probability and reward",
     )
-    add(
-        "--discount",
-        type=float,
-        required=True,
-        metavar="G",
-        help="the weight of the next step, from 0 to 1",
-    )
+    parser.add_discount()
     add("--horizon", type=float, metavar="STEPS", help="plan for this many steps (default: no end)")
     add("--method", default="auto", help="value, policy or modified iteration (default: auto)")
     add("--tolerance", type=float, metavar="ERROR", help="the largest error (default: about 1e-8)")

@@ -11,8 +11,7 @@ from zapq.deploy.arguments import require_policy
 from zapq.envs import IDLE, Observation, Spaces, Step
 from zapq.envs.labels import action_labels, state_columns
 from zapq.errors import UsageError
-from zapq.files import destination
-from zapq.offline import write_table
+from zapq.offline import check_destination, write_table
 from zapq.training import Policy
 from zapq.training.evaluation import Evaluation
 
@@ -29,7 +28,7 @@ def record(policy: Policy, env: Any, path: str | Path, **options: Any) -> Evalua
         options: those of `zapq.evaluate`. Without `epsilon`, each state has one action in the log.
     """
     require_policy(policy, "record")
-    path = destination(path, (".csv", ".tsv", ".parquet"))
+    path = check_destination(path)
     if images := policy.spaces.observations.images:
         raise UsageError(
             f"A log cannot hold images, and {images[0].name} is one. `zapq watch` records a video."
